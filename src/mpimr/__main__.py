@@ -1,0 +1,3 @@
+from mpimr.cli import main
+
+main()

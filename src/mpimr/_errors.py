@@ -1,0 +1,47 @@
+"""The exceptions that mpimr raises, shared by every layer."""
+
+import operator
+from typing import Any
+
+
+class InputError(ValueError):
+    """An input file or an argument is unusable. The message is one line: where, and why."""
+
+    __module__ = "mpimr"
+
+
+class LaunchError(RuntimeError):
+    """The ranks could not be started, or ended without finishing the run."""
+
+    __module__ = "mpimr"
+
+
+class TaskError(RuntimeError):
+    """User code failed on a worker. The exception's traceback continues into that code.
+
+    ``partition`` is the index of the partition and ``source`` its file; either is ``None`` where
+    there is none. ``remote_traceback`` is the text that the worker on ``rank`` would have printed.
+    """
+
+    __module__ = "mpimr"
+
+    def __init__(
+        self,
+        message: str,
+        partition: int | None = None,
+        source: str | None = None,
+        rank: int = 0,
+        remote_traceback: str = "",
+    ) -> None:
+        super().__init__(message)
+        self.partition = partition
+        self.source = source
+        self.rank = rank
+        self.remote_traceback = remote_traceback
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """Return the argument ``name`` as an ``int``, or raise ``InputError``."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return operator.index(value)

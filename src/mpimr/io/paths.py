@@ -1,0 +1,63 @@
+"""From what the user named (files, globs, folders) to a list of files."""
+
+import glob
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from mpimr._errors import InputError
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+COMPRESSED_ENDINGS = (".gz", ".bz2", ".xz")
+
+
+def expand(paths: Paths, endings: Collection[str]) -> tuple[list[str], list[str]]:
+    """Return the absolute paths of the files in input order, and of those passed over in folders.
+
+    Globs and folders are sorted. A folder gives the files below it that have one of ``endings``,
+    or all files if none has. Names that start with ``.`` or ``_`` are hidden there.
+    """
+    names = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not names:
+        raise InputError("no input files were given")
+    files, passed_over = [], []
+    for name in map(os.fspath, names):
+        for match in _matches(os.path.expanduser(name)):
+            if os.path.isdir(match):
+                found = _below(match)
+                known = {path for path in found if ending(path) in endings} or set(found)
+                files += [path for path in found if path in known]
+                passed_over += [path for path in found if path not in known]
+            elif os.path.isfile(match):
+                files.append(match)
+            else:
+                raise InputError(f"{match}: not a regular file; workers cannot read a pipe or a device")
+    return files, passed_over
+
+
+def ending(path: str | os.PathLike[str]) -> str:
+    """The ending that names a file's format: ``.csv`` for ``a.CSV.gz``."""
+    name = Path(os.fspath(path).lower())
+    return (Path(name.stem) if name.suffix in COMPRESSED_ENDINGS else name).suffix
+
+
+def _matches(name: str) -> list[str]:
+    found = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
+    if not found:
+        raise InputError(
+            f"{name}: {'no file matches this pattern' if glob.escape(name) != name else 'no such file'}"
+        )
+    if "**" in name and found != [name]:  # it has gone through the folders already
+        found = [match for match in found if not os.path.isdir(match)] or found[:1]
+    return [str(Path(match).absolute()) for match in found]
+
+
+def _below(folder: str) -> list[str]:
+    found = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
+        found += [os.path.join(parent, name) for name in files if not name.startswith((".", "_"))]
+    if not found:
+        raise InputError(f"{folder}: the folder holds no files")
+    return sorted(found)

@@ -1,0 +1,1 @@
+"""Tables of numbers: one module a file format, and the planning that they share."""

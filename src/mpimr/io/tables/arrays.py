@@ -1,0 +1,135 @@
+"""Tables stored as arrays: ``.npy`` and HDF5, plain or with named fields."""
+
+import io
+import math
+import tokenize
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpimr._errors import InputError
+from mpimr.io.lines import Span
+from mpimr.io.streams import Stream, reading
+from mpimr.io.tables.base import TEXT, Cells, Column, Options, TableFile
+from mpimr.io.tables.selection import listing
+
+
+@dataclass(frozen=True)
+class _Npy(TableFile):
+    offset: int
+    dtype: np.dtype[Any]
+    width: int
+    fortran: bool
+
+    def read(self, span: Span, numbers: Sequence[int], text: int | None) -> Cells:
+        if self.fortran:
+            starts = range(0, self.width * self.stop, self.stop)
+            rows = np.column_stack([self._items(start + span.start, start + span.stop) for start in starts])
+        else:
+            rows = self._items(span.start * self.width, span.stop * self.width).reshape(-1, self.width)
+        return _cells(self, rows, numbers, text)
+
+    def _items(self, start: int, stop: int) -> NDArray[Any]:
+        size = self.dtype.itemsize
+        data = self.stream.read(self.offset + start * size, self.offset + stop * size)
+        if len(data) != (stop - start) * size:
+            raise InputError(f"{self.path}: the file is cut off")
+        return np.frombuffer(data, self.dtype)
+
+
+def describe_npy(stream: Stream, options: Options) -> TableFile:
+    head = io.BytesIO(stream.read(0, 1 << 16))
+    with reading(stream.path, ValueError, SyntaxError, TypeError, tokenize.TokenError):
+        major, _ = np.lib.format.read_magic(head)
+        read_header = (
+            np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        )
+        shape, fortran, dtype = read_header(head)
+    if dtype.hasobject:
+        raise InputError(f"{stream.path}: holds pickled objects, not numbers")
+    columns = _columns(stream.path, shape, dtype)
+    if stream.seekable and stream.size() < head.tell() + math.prod(shape) * dtype.itemsize:
+        raise InputError(f"{stream.path}: the file is cut off")
+    start = min(options.skip_rows, shape[0])
+    return _Npy(stream, columns, start, shape[0], head.tell(), dtype, math.prod(shape[1:]), fortran)
+
+
+@dataclass(frozen=True)
+class _Hdf5(TableFile):
+    dataset: str
+
+    def read(self, span: Span, numbers: Sequence[int], text: int | None) -> Cells:
+        with _open_hdf5(self.stream) as file:
+            rows = file[self.dataset][span.start : span.stop]
+        return _cells(self, rows[:, None] if rows.ndim == 1 else rows, numbers, text)
+
+
+def describe_hdf5(stream: Stream, options: Options) -> TableFile:
+    import h5py
+
+    with _open_hdf5(stream) as file:
+        found: dict[str, Any] = {}
+        file.visititems(
+            lambda name, item: found.update({name: item}) if isinstance(item, h5py.Dataset) else None
+        )
+        name = options.dataset
+        if name is None:
+            usable = [
+                key for key, item in found.items() if item.ndim in (1, 2) and item.dtype.kind in "biufV"
+            ]
+            usable = [key for key in usable if found[key].ndim == 2 or found[key].dtype.names] or usable
+            if len(usable) != 1:
+                what = (
+                    f"several tables, {listing(usable)}; choose one with --dataset" if usable else "no table"
+                )
+                raise InputError(f"{stream.path}: holds {what}")
+            name = usable[0]
+        item = file.get(name)
+        if not isinstance(item, h5py.Dataset):
+            raise InputError(f"{stream.path}: there is no data set {name!r}, only {listing(list(found), 30)}")
+        columns = _columns(f"{stream.path}, data set {name!r}", item.shape or (), item.dtype)
+        return _Hdf5(stream, columns, min(options.skip_rows, len(item)), len(item), name)
+
+
+@contextmanager
+def _open_hdf5(stream: Stream) -> Iterator[Any]:
+    import h5py
+
+    if not stream.seekable:
+        raise InputError(
+            f"{stream.path}: decompress this HDF5 file first; HDF5 can compress its own data sets"
+        )
+    stream.check_unchanged()
+    with reading(stream.path, KeyError, RuntimeError, ValueError), h5py.File(stream.path, "r") as file:
+        yield file
+
+
+def _columns(where: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Column]:
+    if len(shape) not in ((1,) if dtype.names else (1, 2)) or min(shape) < 0:
+        raise InputError(f"{where}: a table has rows and columns, but this array has the shape {shape}")
+    if dtype.names:
+        return [
+            Column(n, None if dtype[n].kind in "biuf" else TEXT, dtype[n].char == "f") for n in dtype.names
+        ]
+    if dtype.kind not in "biuf":
+        raise InputError(f"{where}: holds {dtype} values, not real numbers")
+    return [Column(str(position), None, dtype.char == "f") for position in range(math.prod(shape[1:]))]
+
+
+def _cells(file: TableFile, rows: NDArray[Any], numbers: Sequence[int], text: int | None) -> Cells:
+    """Pick columns from 2-D ``rows``, which has one column of records if it has named fields."""
+    fields = rows.dtype.names
+    if fields is None:
+        return Cells(rows if list(numbers) == list(range(rows.shape[1])) else rows[:, numbers])
+    file.require_numbers(numbers)
+    values = np.column_stack([rows[fields[position]][:, 0] for position in numbers])
+    if text is None:
+        return Cells(values)
+    words = rows[fields[text]][:, 0].tolist()
+    return Cells(
+        values, np.array([w.decode(errors="replace") if isinstance(w, bytes) else str(w) for w in words], str)
+    )

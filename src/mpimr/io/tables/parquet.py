@@ -1,0 +1,92 @@
+"""Tables in Parquet."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from mpimr._errors import InputError
+from mpimr.io.lines import Span
+from mpimr.io.streams import Cursor, Stream, reading
+from mpimr.io.tables import arrow
+from mpimr.io.tables.base import INDEX, TEXT, Cells, Column, Options, TableFile
+
+_BATCH_CELLS = 1 << 19
+
+_cursor = Cursor()  # a row group can hold many partitions, and is decoded from its start
+
+
+@dataclass(frozen=True)
+class _Parquet(TableFile):
+    group_starts: tuple[int, ...]
+
+    @property
+    def sequential(self) -> bool:
+        return True
+
+    def read(self, span: Span, numbers: Sequence[int], text: int | None) -> Cells:
+        import pyarrow
+
+        self.require_numbers(numbers)
+        if span.start == span.stop:
+            return Cells(np.empty((0, len(numbers))), None if text is None else np.empty(0, str))
+        self.stream.check_unchanged()
+        names = [self.columns[position].name for position in numbers]
+        label = None if text is None else self.columns[text].name
+        wanted = sorted({*names, label or names[0]})
+        group = bisect_right(self.group_starts, span.start) - 1
+
+        def batches() -> tuple[int, Iterator[Any]]:
+            groups = range(group, len(self.group_starts))
+            rows = max(_BATCH_CELLS // len(wanted), 1)
+            return self.group_starts[group], _open(self.path).iter_batches(
+                rows, groups, wanted, use_threads=False
+            )
+
+        with reading(self.path, pyarrow.ArrowException):
+            rows = pyarrow.Table.from_batches(_cursor.read((self.stream, wanted, group), *span[:2], batches))
+            values = arrow.stack([rows[name].cast(pyarrow.float64(), safe=False) for name in names])
+        if label is None:
+            return Cells(values)
+        return Cells(
+            values, np.array(["" if word is None else str(word) for word in rows[label].to_pylist()], str)
+        )
+
+
+def describe(stream: Stream, options: Options) -> TableFile:
+    import pyarrow
+    from pyarrow import types
+
+    if not stream.seekable:
+        raise InputError(
+            f"{stream.path}: decompress this Parquet file first; Parquet compresses its own columns"
+        )
+    with reading(stream.path, pyarrow.ArrowException), _open(stream.path) as file:
+        schema, metadata = file.schema_arrow, file.metadata
+        sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    if len(set(schema.names)) != len(schema.names):
+        raise InputError(f"{stream.path}: several columns have the same name")
+    columns = []
+    for field in schema:
+        kind = field.type.value_type if types.is_dictionary(field.type) else field.type
+        numeric = (
+            types.is_floating(kind)
+            or types.is_integer(kind)
+            or types.is_decimal(kind)
+            or types.is_boolean(kind)
+        )
+        unwanted = TEXT if not numeric else INDEX if field.name.startswith("__index_level_") else None
+        columns.append(Column(field.name, unwanted, types.is_float32(kind)))
+    rows = sum(sizes)
+    return _Parquet(
+        stream, columns, min(options.skip_rows, rows), rows, tuple(accumulate(sizes[:-1], initial=0))
+    )
+
+
+def _open(path: str) -> Any:
+    import pyarrow.parquet
+
+    return pyarrow.parquet.ParquetFile(path, buffer_size=64 << 10, pre_buffer=False)

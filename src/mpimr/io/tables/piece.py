@@ -1,0 +1,75 @@
+"""One partition of a table: the checks and conversions that are the same for every format."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpimr._errors import InputError
+from mpimr.io.lines import Span
+from mpimr.io.reader import Block
+from mpimr.io.tables.base import TableFile
+from mpimr.io.tables.selection import Picks
+
+
+@dataclass(frozen=True)
+class TablePiece:
+    file: TableFile
+    span: Span
+    picks: Picks
+    dtype: np.dtype[Any]
+    drop_missing: bool
+
+    @property
+    def source(self) -> str:
+        return self.file.path
+
+    @property
+    def size(self) -> int:
+        return (self.span.stop - self.span.start) * self.file.nbytes // (self.file.stop - self.file.start)
+
+    def read(self) -> Block:
+        values, labels = self.file.read(self.span, self.picks.numbers, self.picks.text)
+        missing = self._missing_rows(values, labels)
+        values = self._convert(values, missing)
+        dropped = None
+        if missing is not None:
+            dropped = np.flatnonzero(missing)
+            values, labels = values[~missing], None if labels is None else labels[~missing]
+        if labels is not None:
+            return Block((values, labels), len(values), dropped)
+        if self.picks.has_target:
+            return Block((values[:, :-1].copy(), values[:, -1].copy()), len(values), dropped)
+        return Block(values, len(values), dropped)
+
+    def _missing_rows(
+        self, values: NDArray[Any], labels: NDArray[np.str_] | None
+    ) -> NDArray[np.bool_] | None:
+        if np.isfinite(values).all() and (labels is None or (labels != "").all()):
+            return None
+        holes = np.isnan(values) if labels is None else np.column_stack([np.isnan(values), labels == ""])
+        if not self.drop_missing:
+            self._refuse(holes, "is missing or NaN; --drop-missing (drop_missing=True) leaves such rows out")
+        self._refuse(np.isinf(values), "is infinite")
+        return np.asarray(holes.any(axis=1))
+
+    def _convert(self, values: NDArray[Any], missing: NDArray[np.bool_] | None) -> NDArray[Any]:
+        with np.errstate(invalid="ignore", over="ignore"):
+            converted = np.require(values, self.dtype, "CAW")
+        if not np.can_cast(values.dtype, self.dtype):
+            if self.dtype.kind == "f":
+                lost = np.isinf(converted)
+            else:  # past 2**53, a number that was read as a float may have been rounded already
+                lost = (converted != values) | ((np.abs(values) >= 2**53) & (values.dtype.kind == "f"))
+            self._refuse(
+                lost if missing is None else lost & ~missing[:, None], f"cannot be read as {self.dtype}"
+            )
+        return converted
+
+    def _refuse(self, faults: NDArray[np.bool_], cause: str) -> None:
+        if faults.any():
+            row, column = divmod(int(faults.argmax()), faults.shape[1])
+            position = [*self.picks.numbers, self.picks.text or 0][column]
+            where = f"{self.file.path}, {self.file.locate(self.span, row)}"
+            raise InputError(f"{where}: the value in column {self.file.columns[position].name!r} {cause}")

@@ -1,0 +1,1 @@
+"""Starting ranks, giving them their roles, and seeing that all of them end."""

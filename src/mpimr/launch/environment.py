@@ -1,0 +1,63 @@
+"""What the environment says about this process: who started it, and how many cores it may use."""
+
+import math
+import os
+import sys
+from pathlib import Path
+
+# Set by Open MPI, by MPICH and its relatives, by MVAPICH, by Cray PALS, and by srun.
+_SIZES = (
+    "OMPI_COMM_WORLD_SIZE",
+    "PMI_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+    "PALS_LOCAL_SIZE",
+    "SLURM_STEP_NUM_TASKS",
+)
+_RANKS = (
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "PALS_RANKID",
+    "SLURM_PROCID",
+)
+
+
+def promised_ranks() -> tuple[int, str]:
+    """The number of ranks that a launcher says it started, and the variable that says so."""
+    for name in _SIZES:
+        if os.environ.get(name, "").isdecimal():
+            return int(os.environ[name]), name
+    return 1, ""
+
+
+def is_rank() -> bool:
+    """Whether an MPI launcher started this process. Does not load MPI."""
+    count, variable = promised_ranks()
+    if variable == "SLURM_STEP_NUM_TASKS":
+        return count > 1  # a step of one task is how an interactive shell is started
+    if variable or "PMIX_RANK" in os.environ or "PMI_RANK" in os.environ:
+        return True
+    mpi = sys.modules.get("mpi4py.MPI")
+    return bool(mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size() > 1)
+
+
+def is_first_rank() -> bool:
+    """Whether this process speaks for the job, as far as can be told without MPI."""
+    return not is_rank() or next((os.environ[name] for name in _RANKS if name in os.environ), "0") == "0"
+
+
+def allowed_cores() -> frozenset[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return frozenset(os.sched_getaffinity(0))
+    return frozenset(range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, within its container's quota."""
+    cores = len(allowed_cores())
+    try:
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):  # no such limit, or "max"
+        return cores
+    return min(cores, math.ceil(quota / period))

@@ -1,0 +1,67 @@
+"""What is run, and what came of it, in forms that can cross from one process to another."""
+
+import pickle
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mpimr._errors import LaunchError
+
+# Files in the private folder that a parent shares with the ranks that it started.
+JOB_FILE, OUTCOME_FILE, DRIVER_FILE, ABORT_FILE = "job", "outcome", "driver", "abort"
+
+
+@dataclass(frozen=True)
+class Job:
+    main: Callable[[Any], Any]
+    quiet: bool
+    terminal_columns: int | None  # None where standard error is a log
+
+
+def save_result(folder: Path, result: Any) -> None:
+    try:
+        _save(folder, False, result)
+    except OSError:
+        raise
+    except Exception as error:
+        raise TypeError(f"the result of main cannot be sent back from rank 0: {error}") from None
+
+
+def save_error(folder: Path, error: BaseException) -> None:
+    """Save ``error`` with its traceback, so that the parent shows the two as one."""
+    import cloudpickle
+    from tblib import pickling_support
+
+    text = "".join(traceback.format_exception(error))
+    try:
+        pickling_support.install(error)
+        pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        error = RuntimeError(
+            f"main raised an exception that cannot be pickled:\n{text.partition(chr(10))[2]}"
+        )
+    _save(folder, True, error)
+
+
+def load_outcome(folder: Path) -> Any:
+    """Return the result of ``main``, or raise its exception."""
+    with open(folder / OUTCOME_FILE, "rb") as file:
+        try:
+            failed, value = pickle.load(file)
+        except Exception as error:
+            raise LaunchError(f"the outcome of main cannot be unpickled in this process: {error!r}") from None
+    if failed:
+        raise value
+    return value
+
+
+def _save(folder: Path, failed: bool, value: Any) -> None:
+    import tempfile
+
+    import cloudpickle
+
+    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+        cloudpickle.dump((failed, value), file, protocol=5)
+    Path(file.name).replace(folder / OUTCOME_FILE)

@@ -1,0 +1,41 @@
+"""Finding and ending the processes that a rank or a launcher started."""
+
+import ctypes
+import sys
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans(adopt: bool = True) -> None:
+    """On Linux, keep descendants in this process's tree even if they daemonise."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
+
+
+def descendants(pid: int | None = None) -> list[Any]:
+    """The live descendants of a process, by default this one, as ``psutil.Process`` objects."""
+    import psutil
+
+    found = []
+    with suppress(psutil.Error):
+        for process in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
+                    found.append(process)
+    return found
+
+
+def kill_descendants(pid: int | None = None, spare: Collection[Any] = ()) -> None:
+    """Kill them, again and again, until none is left or two seconds have passed."""
+    import psutil
+
+    deadline = time.monotonic() + 2
+    while (victims := [p for p in descendants(pid) if p not in spare]) and time.monotonic() < deadline:
+        for victim in victims:
+            with suppress(psutil.Error):
+                victim.kill()
+        time.sleep(0.005)

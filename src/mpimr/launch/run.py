@@ -1,0 +1,75 @@
+"""``mpimr.run``: find out where the ranks come from, and run ``main`` on them."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mpimr._errors import whole_number
+from mpimr.launch import environment
+from mpimr.launch.job import Job
+
+if TYPE_CHECKING:
+    from mpimr.runtime.driver import Driver
+
+Result = TypeVar("Result")
+
+_runs_in_progress: list[None] = []
+
+
+def run(
+    main: Callable[["Driver"], Result], *, workers: int | None = None, comm: Any = None, quiet: bool = False
+) -> Result | None:
+    """Call ``main(driver)`` on rank 0, with the other ranks as its workers, and return its result.
+
+    Under ``mpiexec`` or ``srun``, or with an mpi4py ``comm``, every rank must call this; it returns
+    ``None`` on the workers. From plain Python it starts ``workers`` + 1 ranks on this machine: by
+    default ``$MPIMR_WORKERS``, or a worker for each usable core. ``workers=0``, or a world of one
+    rank, runs everything in this process. ``quiet`` silences progress and notes.
+
+    Raises what ``main`` raises, and ``LaunchError`` if the ranks cannot start or one of them dies.
+    """
+    if not callable(main):
+        raise TypeError(f"run takes a function of the driver, not {main!r}")
+    if workers is None and (setting := os.environ.get("MPIMR_WORKERS")):
+        workers = whole_number("MPIMR_WORKERS", int(setting) if setting.isdecimal() else setting, 0)
+    if workers is not None:
+        workers = whole_number("workers", workers, 0)
+    if _runs_in_progress:
+        raise RuntimeError(
+            "mpimr.run was called inside another run; in a module that the ranks import, "
+            'put the call under `if __name__ == "__main__":`'
+        )
+    job = Job(main, quiet, _terminal_columns())
+    if comm is not None or environment.is_rank():
+        from mpimr.launch.session import join_world, run_on_ranks
+
+        with inside_run():
+            return run_on_ranks(job, join_world(comm), workers)  # type: ignore[no-any-return]
+    if workers == 0:
+        from mpimr.launch.session import run_in_process
+
+        with inside_run():
+            return run_in_process(job)  # type: ignore[no-any-return]
+    from mpimr.launch.spawn import spawn
+
+    return spawn(job, environment.usable_cores() if workers is None else workers)  # type: ignore[no-any-return]
+
+
+@contextmanager
+def inside_run() -> Iterator[None]:
+    _runs_in_progress.append(None)
+    try:
+        yield
+    finally:
+        _runs_in_progress.pop()
+
+
+def _terminal_columns() -> int | None:
+    if sys.stderr is None or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        return None
+    try:
+        return os.get_terminal_size(sys.stderr.fileno()).columns or 80
+    except (OSError, ValueError):
+        return 80

@@ -1,0 +1,147 @@
+"""Starting ranks from plain Python, showing their output, and bringing back the outcome."""
+
+import codecs
+import os
+import pickle
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from mpimr._errors import LaunchError
+from mpimr.launch import mpiexec
+from mpimr.launch.cores import thread_settings
+from mpimr.launch.job import DRIVER_FILE, JOB_FILE, OUTCOME_FILE, Job, load_outcome
+
+# After Ctrl-C, how long the driver has to unwind before the ranks are killed.
+_INTERRUPT_GRACE_SECONDS = 3.0
+
+# With these, mpiexec would spread the ranks over an allocation, beyond the reach of the folder.
+_SCHEDULER_VARIABLES = (
+    "SLURM_JOBID",
+    "SLURM_NODELIST",
+    "PBS_NODEFILE",
+    "PBS_ENVIRONMENT",
+    "LSB_JOBID",
+    "PE_HOSTFILE",
+)
+
+
+def spawn(job: Job, workers: int, time_limit: float = float("inf")) -> Any:
+    """Run ``job`` on new ranks of this machine. None of them is left when this returns or raises."""
+    launcher = mpiexec.find()
+    nodes = os.environ.get("SLURM_JOB_NUM_NODES", "1")
+    if nodes != "1" and not job.quiet:
+        print(
+            f"mpimr: warning: using 1 of {nodes} allocated nodes; start with mpiexec or srun", file=sys.stderr
+        )
+    with tempfile.TemporaryDirectory(prefix="mpimr-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        _write_job(folder, job)
+        command = [launcher, "-n", str(workers + 1), *_python("rank"), name]
+        with _Ranks(folder, command) as ranks:
+            try:
+                if not ranks.relay(time_limit):
+                    raise LaunchError(f"the ranks did not finish within {time_limit:g} s")
+            except KeyboardInterrupt:
+                ranks.interrupt()
+                raise
+        if not (folder / OUTCOME_FILE).exists():
+            raise LaunchError(
+                f"the ranks ended before main did ({launcher} gave status {ranks.status}): one of them crashed, "
+                "exited or was killed, perhaps for lack of memory. If none ever started, run `mpimr doctor`."
+            )
+        return load_outcome(folder)
+
+
+def _write_job(folder: Path, job: Job) -> None:
+    with open(folder / JOB_FILE, "wb") as file:
+        pickle.dump(([os.path.abspath(entry) for entry in sys.path], sys.argv), file)
+        try:
+            cloudpickle.dump(job, file, protocol=5)
+        except OSError:
+            raise
+        except Exception as error:
+            raise TypeError(
+                f"main, or something that it refers to, cannot be sent to rank 0: {error}"
+            ) from None
+
+
+def _python(module: str) -> list[str]:
+    """Run one of this package's modules. The path is for a package that is on ``sys.path`` only here."""
+    root = str(Path(__file__).parents[2])
+    code = f"import sys; sys.path.append({root!r}); from mpimr.launch.{module} import main; main()"
+    return [sys.executable, "-P", "-c", code]
+
+
+class _Ranks:
+    """The launcher and all under it, run by a warden that kills them when its input is closed."""
+
+    def __init__(self, folder: Path, command: list[str]) -> None:
+        self._folder = folder
+        inherited = {name: value for name, value in os.environ.items() if name not in _SCHEDULER_VARIABLES}
+        for stream in (sys.stdout, sys.stderr):
+            if stream is not None:
+                stream.flush()
+        self._warden = subprocess.Popen(
+            [*_python("warden"), str(folder), *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=inherited
+            | mpiexec.settings()
+            | thread_settings()
+            | {"PYTHONIOENCODING": "utf-8:backslashreplace"},
+            start_new_session=True,  # Ctrl-C reaches this process alone
+        )
+        self._pipes = selectors.DefaultSelector()
+        for pipe, name in ((self._warden.stdout, "stdout"), (self._warden.stderr, "stderr")):
+            assert pipe is not None
+            self._pipes.register(
+                pipe, selectors.EVENT_READ, (name, codecs.getincrementaldecoder("utf-8")("replace"))
+            )
+
+    def __enter__(self) -> "_Ranks":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        assert self._warden.stdin is not None
+        self._warden.stdin.close()
+        with self._warden, self._pipes, suppress(OSError):  # the reader of our own output may be gone
+            self.relay(_INTERRUPT_GRACE_SECONDS)
+        self.status = self._warden.returncode
+
+    def relay(self, seconds: float) -> bool:
+        """Copy the ranks' output to this process's own. True if it ended in time."""
+        deadline = time.monotonic() + seconds
+        while self._pipes.get_map() and time.monotonic() < deadline:
+            ready = self._pipes.select(0.2)
+            if not ready and self._warden.poll() is not None:
+                return True
+            for key, _ in ready:
+                name, decoder = key.data
+                chunk = os.read(key.fd, 1 << 16)
+                if not chunk:
+                    self._pipes.unregister(key.fileobj)
+                _show(getattr(sys, name), decoder.decode(chunk, final=not chunk))
+        return not self._pipes.get_map()
+
+    def interrupt(self) -> None:
+        """Pass Ctrl-C on to ``main``, so that its ``finally`` blocks run."""
+        with suppress(OSError, ValueError):  # not started yet, or gone
+            os.kill(int((self._folder / DRIVER_FILE).read_text()), signal.SIGINT)
+            self.relay(_INTERRUPT_GRACE_SECONDS)
+
+
+def _show(stream: Any, text: str) -> None:
+    if stream is not None and text:
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()

@@ -1,0 +1,64 @@
+"""A small process between a script and its ``mpiexec``, which sees that nothing is left behind.
+
+It kills everything under it when the launcher ends, when the driver asks, or when its own input
+closes, as that does even if the script is killed outright.
+"""
+
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from mpimr.launch.job import ABORT_FILE
+from mpimr.launch.processes import adopt_orphans, descendants, kill_descendants
+
+_POLL_SECONDS = 0.05
+
+
+def main() -> None:
+    folder, command = Path(sys.argv[1]), sys.argv[2:]
+    parent = os.getppid()
+    adopt_orphans()
+    launcher = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    ended = threading.Event()
+
+    def watch() -> None:
+        # A child that the script forked keeps the pipe open, so look at the parent as well.
+        while not (select.select([0], [], [], _POLL_SECONDS)[0] or os.getppid() != parent):
+            if (folder / ABORT_FILE).exists():
+                break
+        ended.set()
+
+    signal.signal(signal.SIGTERM, lambda *_: ended.set())
+    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=lambda: (launcher.wait(), ended.set()), daemon=True).start()
+    descendants()  # loads psutil while the ranks start
+    ended.wait()
+    if launcher.returncode is None:
+        _stop(launcher)
+    kill_descendants()
+    _reap()
+    if os.getppid() != parent:
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(launcher.returncode % 256 if launcher.returncode is not None else 1)
+
+
+def _stop(launcher: "subprocess.Popen[bytes]") -> None:
+    """Give the launcher a moment to end its ranks, and to remove their shared memory."""
+    launcher.terminate()
+    deadline = time.monotonic() + 2
+    while launcher.returncode is None and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def _reap() -> None:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        pass

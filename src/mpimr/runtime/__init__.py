@@ -1,0 +1,1 @@
+"""The driver, the workers and the rounds between them."""

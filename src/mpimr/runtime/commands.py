@@ -1,0 +1,32 @@
+"""The vocabulary of driver and workers.
+
+A command's head is ``(name, arguments, news)``. Its first parcel, if it has one, is the broadcast
+value; the parcels of newly shipped functions come last. ``Worker`` has one method a command.
+"""
+
+from typing import Any, NamedTuple
+
+READ = "read"  # take pieces and read them
+LOAD = "load"  # turn what was read into partitions
+MAP = "map"  # apply a function to each partition, and reply with the results or keep them
+FETCH = "fetch"  # reply with chosen partitions
+FOLD = "fold"  # apply a function, and reduce the results in the form agreed before
+DESCRIBE = "describe"  # reply with the form of a fold result that did not fit the agreement
+AGREE = "agree"  # adopt a form, and reduce that result in it
+COMBINE = "combine"  # fold with the user's own operation, and reply with the result
+RESET = "reset"  # forget a failed round, and all scratch
+NEWS = "news"  # nothing but the news
+STOP = "stop"
+
+# The first item of a reply's head. FAILED is followed by a Failure, or by None from a worker that
+# stopped because the round was cancelled.
+DONE, FAILED, CLEAN = "done", "failed", "clean"
+
+
+class News(NamedTuple):
+    """Housekeeping that rides on the next command."""
+
+    released: list[int]  # data sets
+    forgotten: list[int]  # functions
+    shipped: list[tuple[int, Any]]  # functions: number, and the object itself within one process
+    import_path: list[str]

@@ -1,0 +1,141 @@
+"""The object that ``main`` is given."""
+
+import gc
+import itertools
+import sys
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from mpimr._errors import whole_number
+from mpimr.io.reader import Plan
+from mpimr.runtime.dataset import Dataset
+from mpimr.runtime.handle import ArrayHandle
+from mpimr.runtime.loop import Loop, State, run_loop
+from mpimr.runtime.placement import balance, in_runs
+from mpimr.runtime.progress import Bar, Lines, Progress
+from mpimr.runtime.recipe import Sourced
+from mpimr.runtime.rounds import Rounds
+from mpimr.runtime.sources import plan_source
+
+Result = TypeVar("Result")
+
+
+class Driver:
+    """Runs rounds on the workers. ``mpimr.run`` makes one, and passes it to ``main``."""
+
+    workers: int
+    """The number of worker ranks; 0 when everything runs in one process."""
+    last_loop: Loop | None
+    """The record of the call of ``iterate`` that ended last."""
+
+    def __init__(self, rounds: Rounds, workers: int, quiet: bool, terminal_columns: int | None) -> None:
+        self.workers = workers
+        self.last_loop = None
+        self._rounds = rounds
+        self._quiet = quiet
+        self._terminal_columns = terminal_columns
+        self._numbers = itertools.count()
+        self._handles: weakref.WeakValueDictionary[Any, ArrayHandle] = weakref.WeakValueDictionary()
+        self._loops_running = 0
+        self._said: set[str] = set()
+        # Notes on cached data wait for its first use, so that a refusal of the input stands alone.
+        self._unsaid: list[str] = []
+
+    def cache(
+        self,
+        source: Any,
+        load: Callable[[Any], Any] | None = None,
+        *,
+        partitions: int | None = None,
+        resident: bool = True,
+    ) -> Dataset:
+        """Cut ``source`` into partitions, and have the workers read and keep them.
+
+        ``source`` is a list (one value a partition), an array (split by rows) or a reader from
+        ``mpimr.io``. ``load`` runs on the worker, and what it returns is the partition. With
+        ``resident=False``, reading and ``load`` are repeated in every round, and nothing is kept.
+        Raises ``InputError`` for a bad file, and ``TaskError`` if ``load`` fails.
+        """
+        if partitions is not None:
+            partitions = whole_number("partitions", partitions, 1)
+        if load is not None and not callable(load):
+            raise TypeError(f"load must be a function of one partition, not {load!r}")
+        plan = plan_source(source, partitions, self._scan)
+        data = self._build(plan, load, resident)
+        self._unsaid += plan.notes
+        if data.dropped_rows:
+            self._unsaid.append(
+                f"dropped {data.dropped_rows} row{'s' * (data.dropped_rows > 1)} with missing values"
+            )
+        if data.partitions < self.workers:
+            idle = self.workers - data.partitions
+            self._unsaid.append(
+                f"warning: more workers ({self.workers}) than partitions ({data.partitions}), so {idle} will be idle"
+            )
+        return data
+
+    def iterate(
+        self,
+        step: Callable[[State], State],
+        state: State | Callable[[], State],
+        *,
+        max_iter: int,
+        until: Callable[[State, State], Any] | None = None,
+        metric: Callable[[State], Any] | None = None,
+        name: str | None = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> State:
+        """Repeat ``state = step(state)`` until ``until(old, new)``, at most ``max_iter`` times.
+
+        Returns the last state. A callable ``state`` is called once, for the start. ``old`` is a copy,
+        so ``step`` may work in place. ``metric(state)`` is shown with the progress, under ``name``.
+        ``last_loop`` records the outcome, with ``params``: the settings that define the loop.
+        """
+        max_iter = whole_number("max_iter", max_iter, 0)
+        record = Loop(name, params)
+        first: State = state() if callable(state) else state
+        progress = self._progress(max_iter)
+        self._loops_running += 1
+        try:
+            return run_loop(record, step, first, max_iter, until, metric, progress)
+        finally:
+            self._loops_running -= 1
+            self.last_loop = record
+
+    def note(self, message: str) -> None:
+        """Tell the user something on standard error, once, unless the run is quiet."""
+        if not self._quiet and message not in self._said:
+            self._said.add(message)
+            clear = "\r\x1b[K" if self._terminal_columns and self._loops_running else ""
+            print(f"{clear}mpimr: {message}", file=sys.stderr, flush=True)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("the Driver works only inside main: a task cannot use it, and main cannot return it")
+
+    def _progress(self, total: int) -> Progress:
+        if self._quiet or self._loops_running:  # only the outermost loop is shown
+            return Progress(total)
+        return Bar(total, self._terminal_columns) if self._terminal_columns else Lines(total)
+
+    def _build(self, plan: Plan, load: Callable[[Any], Any] | None, resident: bool) -> Dataset:
+        recipe = Sourced(plan, None if load is None else self._rounds.functions.snapshot(load), resident)
+        place = in_runs if plan.sequential else balance
+        return Dataset(self, recipe, place([piece.size for piece in plan.pieces], self._rounds.workers))
+
+    def _scan(self, fn: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+        """Run one step of a reader's planning on the workers."""
+        return self._build(plan_source(list(items), None, self._scan), None, True).map(fn) if items else []
+
+    def _catch_up(self) -> None:
+        while self._unsaid:
+            self.note(self._unsaid.pop(0))
+
+    def _conclude(self) -> None:
+        """Fetch the results that outlive ``main``, while there are still workers to ask."""
+        self._catch_up()
+        if self._handles:
+            gc.collect()  # a handle that only a cycle refers to is not worth fetching
+        for handle in list(self._handles.values()):
+            if handle._data is not None and handle._data._free.alive:
+                handle.collect()

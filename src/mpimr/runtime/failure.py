@@ -1,0 +1,90 @@
+"""An exception's journey from a worker to the driver."""
+
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from mpimr._errors import InputError, TaskError
+from mpimr.runtime.task import Task
+
+_RUNTIME = str(Path(__file__).parent)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Plain data, because the exception itself may not survive pickling."""
+
+    rank: int
+    partition: int | None
+    source: str | None
+    summary: str
+    text: str
+    frames: TracebackType | dict[str, Any] | None
+    causes: list[str]
+    bad_input: bool
+
+    @classmethod
+    def of(cls, error: BaseException, rank: int, task: Task | None) -> "Failure":
+        frames = without_plumbing(error.__traceback__)
+        bad_input = isinstance(error, InputError)
+        return cls(
+            rank,
+            task.index if task else None,
+            task.source if task else None,
+            str(error) if bad_input else _summary(error),
+            "".join(traceback.format_exception(type(error), error, frames)),
+            frames if rank == 0 or frames is None else _portable(frames),  # live frames serve a debugger
+            _causes(error),
+            bad_input,
+        )
+
+    def exception(self) -> Exception:
+        """What the driver raises. Its traceback ends in the worker's frames, so the two read as one."""
+        if self.bad_input:
+            return InputError(self.summary)
+        what = "a task" if self.partition is None else f"partition {self.partition}"
+        where = f" ({self.source})" if self.source else ""
+        message = f"{what}{where} failed on rank {self.rank}: {self.summary}"
+        error = TaskError(message, self.partition, self.source, self.rank, self.text)
+        for cause in self.causes:
+            error.add_note(f"  which followed {cause}")
+        if isinstance(self.frames, dict):
+            from tblib import Traceback
+
+            return error.with_traceback(Traceback.from_dict(self.frames).as_traceback())
+        return error.with_traceback(self.frames)
+
+
+def without_plumbing(frames: TracebackType | None) -> TracebackType | None:
+    """Shorten a traceback: drop the runtime's own frames, and the middle of a runaway recursion."""
+    kept = []
+    while frames is not None:
+        if not frames.tb_frame.f_code.co_filename.startswith(_RUNTIME):
+            kept.append(frames)
+        frames = frames.tb_next
+    kept[50:-50] = []
+    for entry in reversed(kept):
+        frames = TracebackType(frames, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return frames
+
+
+def _summary(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
+def _causes(error: BaseException) -> list[str]:
+    chain = [error]
+    while True:
+        last = chain[-1]
+        cause = last.__cause__ or (None if last.__suppress_context__ else last.__context__)
+        if cause is None or any(cause is seen for seen in chain):
+            return [_summary(link) for link in chain[1:]]
+        chain.append(cause)
+
+
+def _portable(frames: TracebackType) -> dict[str, Any]:
+    from tblib import Traceback
+
+    return dict(Traceback(frames).to_dict())

@@ -1,0 +1,77 @@
+"""The driver's side of ``fold``: two collectives a round, once the form of the result is agreed."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from mpimr.runtime import commands, dense
+from mpimr.runtime.dense import Layout
+from mpimr.runtime.failure import Failure
+from mpimr.runtime.forms import Op, unify
+from mpimr.runtime.rounds import Rounds
+from mpimr.runtime.task import Task
+from mpimr.transport.link import Message
+from mpimr.transport.parcel import Parcel, pack, unpack_own
+
+_MOST_AGREEMENTS = 256
+
+
+class Folder:
+    """Runs the folds over one data set, and remembers the layout that each kind of fold has."""
+
+    def __init__(self, rounds: Rounds, dataset: int, sources: list[str | None], all_vacant: bool) -> None:
+        self._rounds = rounds
+        self._dataset = dataset
+        self.sources = sources
+        self._all_vacant = all_vacant
+        self._agreements: dict[tuple[Any, Op], tuple[int, Layout]] = {}
+
+    def reduce(self, fn: Callable[..., Any], parcels: list[Parcel], op: Op) -> Any:
+        # By code, not by function: a closure that is new in each round still returns the same form.
+        inner = fn.func if type(fn) is partial else fn
+        key = getattr(inner, "__code__", None) or type(inner), op
+        kind, layout = self._agreements.get(key) or (None, Layout(op))
+        buffer = layout.identity()
+        number = self._rounds.functions.number(fn)
+        self._rounds.reduce(
+            commands.FOLD, (self._dataset, number, self._all_vacant, op._value_, kind), parcels, buffer
+        )
+        if buffer[dense.CHANGED] > 0:
+            return self._agree(key, kind, op)
+        return layout.decode(buffer)
+
+    def _agree(self, key: tuple[Any, Op], kind: int | None, op: Op) -> Any:
+        """Find the form that holds every worker's result, and reduce the results, which they kept."""
+        replies = self._rounds.ask(commands.DESCRIBE, (), [])
+        first = min(partition for partition, _ in replies if partition is not None)
+        form = self._merge(replies, lambda ours, theirs: unify(theirs, ours, f"partition {first}"))
+        if kind is None:
+            if len(self._agreements) == _MOST_AGREEMENTS:
+                self._agreements.clear()
+            kind = len(self._agreements)
+        layout = Layout(op, form)
+        buffer = layout.identity()
+        self._agreements[key] = kind, layout
+        self._rounds.reduce(commands.AGREE, (self._dataset, op.value, kind), [pack(form)], buffer)
+        return layout.decode(buffer)
+
+    def combine(self, fn: Callable[..., Any], parcels: list[Parcel], op: Callable[[Any, Any], Any]) -> Any:
+        """Fold with the user's own operation, which MPI cannot apply: the driver merges the last step."""
+        number = self._rounds.functions.number
+        replies = self._rounds.ask(
+            commands.COMBINE, (self._dataset, number(fn), self._all_vacant, number(op)), parcels
+        )
+        return self._merge(replies, op)
+
+    def _merge(self, replies: list[Message], merge: Callable[[Any, Any], Any]) -> Any:
+        """Merge one value from each worker that has one. Each reply's head is its first partition."""
+        order = sorted((first, worker) for worker, (first, _) in enumerate(replies) if first is not None)
+        total, *others = [unpack_own(replies[worker][1][0]) for _, worker in order]
+        for (partition, worker), value in zip(order[1:], others, strict=True):
+            try:
+                total = merge(total, value)
+            except (Exception, SystemExit) as error:
+                self._rounds.spoil()
+                task = Task(partition, len(self.sources), self.sources[partition])
+                raise Failure.of(error, worker + 1, task).exception() from None
+        return total

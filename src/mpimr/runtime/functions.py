@@ -1,0 +1,107 @@
+"""Shipping each function once, and calling it by a number after."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from mpimr.runtime.commands import News
+from mpimr.runtime.fingerprint import fingerprint
+from mpimr.transport.parcel import Parcel, detach, nbytes, pack, unpack_own
+
+# A closure over a changing value is a new function in every round, so workers must forget old ones.
+_MOST_FUNCTIONS = 128
+_MOST_BYTES = 16 << 20
+_ALWAYS_KEPT = 2  # one command can name two
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A function with its captured values as they were at one moment."""
+
+    parcel: Parcel
+
+
+Function = Callable[..., Any] | Snapshot
+
+
+class Shipper:
+    """The driver's record of the functions that the workers hold.
+
+    With ``in_process``, the worker gets the very objects, so that a debugger sees the user's own.
+    """
+
+    def __init__(self, in_process: bool) -> None:
+        self._in_process = in_process
+        self._held: OrderedDict[Hashable, tuple[int, int]] = OrderedDict()  # key -> number, bytes
+        self._bytes = 0
+        self._next = 0
+        self.shipped: list[tuple[int, Any]] = []
+        self.parcels: list[Parcel] = []
+        self.forgotten: list[int] = []
+
+    def snapshot(self, fn: Callable[..., Any]) -> Function:
+        return fn if self._in_process else Snapshot(detach(pack_for_workers(fn, "the function")))
+
+    def number(self, fn: Function) -> int:
+        """Return the workers' number for ``fn``. If it is new, it goes with the next command."""
+        key = id(fn) if self._in_process else fingerprint(fn)
+        parcel = None
+        if key is None:
+            parcel = fn.parcel if isinstance(fn, Snapshot) else pack_for_workers(fn, "the function")
+            key = _digest(parcel)
+        held = self._held.get(key)
+        if held is not None:
+            self._held.move_to_end(key)
+            return held[0]
+        if self._in_process:
+            return self._add(key, fn, pack(None))
+        return self._add(key, None, parcel or pack_for_workers(fn, "the function"))
+
+    def _add(self, key: Hashable, itself: Any, parcel: Parcel) -> int:
+        self._next += 1
+        self.shipped.append((self._next, itself))
+        self.parcels.append(detach(parcel))  # the command may yet be called off
+        self._held[key] = self._next, nbytes(parcel)
+        self._bytes += nbytes(parcel)
+        while len(self._held) > _MOST_FUNCTIONS or (
+            self._bytes > _MOST_BYTES and len(self._held) > _ALWAYS_KEPT
+        ):
+            number, size = self._held.popitem(last=False)[1]
+            self._bytes -= size
+            self.forgotten.append(number)
+        return self._next
+
+
+class Shelf:
+    """A worker's functions. Each is unpacked on first use, where a failure is the task's own."""
+
+    def __init__(self) -> None:
+        self._functions: dict[int, Any] = {}
+
+    def update(self, news: News, parcels: list[Parcel]) -> None:
+        for (number, itself), parcel in zip(news.shipped, parcels, strict=True):
+            self._functions[number] = Snapshot(parcel) if itself is None else itself
+        for number in news.forgotten:
+            del self._functions[number]
+
+    def get(self, number: int) -> Callable[..., Any]:
+        fn = self._functions[number]
+        if type(fn) is Snapshot:
+            fn = self._functions[number] = unpack_own(fn.parcel)
+        return fn  # type: ignore[no-any-return]
+
+
+def pack_for_workers(value: Any, what: str) -> Parcel:
+    try:
+        return pack(value)
+    except Exception as error:
+        raise TypeError(f"{what} cannot be sent to the workers: {error}") from None
+
+
+def _digest(parcel: Parcel) -> bytes:
+    digest = hashlib.sha256()
+    for buffer in parcel[1]:
+        digest.update(buffer)
+    return digest.digest()

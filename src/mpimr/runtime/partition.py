@@ -1,0 +1,89 @@
+"""One partition, as its worker holds it."""
+
+import copy
+import dataclasses
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpimr._errors import InputError
+from mpimr.io.reader import Piece
+from mpimr.runtime.task import Task
+
+
+class Outline(NamedTuple):
+    """What the driver is told of a partition. Shape and type are those of a bare array."""
+
+    nbytes: int
+    shape: tuple[int, ...] | None
+    dtype: np.dtype[Any] | None
+
+
+class Partition:
+    __slots__ = ("_load", "_piece", "task", "value", "vacant")
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.value: Any = None
+        self.vacant = False  # cut from rows, but got none
+        self._piece: Piece | None = None  # only if the value is read again in every round
+        self._load: Callable[[Any], Any] | None = None
+
+    def read(self, piece: Piece, resident: bool) -> tuple[int | None, int]:
+        """Read ``piece``, and return the number of rows kept and dropped."""
+        self.task.source = piece.source
+        block = piece.read()
+        self.task._rows, self.task._dropped = block.rows, block.dropped
+        self.vacant = block.rows == 0
+        if resident:
+            self.value = block.value
+        else:
+            self._piece = piece
+        return block.rows, block.dropped_rows
+
+    def load(self, load: Callable[[Any], Any] | None) -> Outline:
+        if self._piece is None:
+            return self.keep(self.value if load is None else load(self.value))
+        self._load = load
+        return _outline(self.get())
+
+    def keep(self, value: Any) -> Outline:
+        self.value = read_only(value)
+        return _outline(self.value)
+
+    def get(self) -> Any:
+        if self._piece is None:
+            return self.value
+        block = copy.deepcopy(self._piece).read()  # a piece may hold its value, which load may change
+        if block.rows != self.task._rows:
+            raise InputError(f"{self.task.source}: the file changed while the run was reading it")
+        return read_only(block.value if self._load is None else self._load(block.value))
+
+    def derive(self) -> "Partition":
+        """An empty partition in the same place of a new data set."""
+        return Partition(dataclasses.replace(self.task, scratch={}))
+
+
+def read_only(value: Any) -> Any:
+    """Return ``value`` with read-only views for its arrays, through tuples, lists and dicts."""
+    kind = type(value)
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    elif kind is tuple or kind is list:
+        return kind(map(read_only, value))
+    elif kind is dict:
+        return {key: read_only(item) for key, item in value.items()}
+    elif isinstance(value, tuple) and hasattr(kind, "_make"):
+        return kind._make(map(read_only, value))
+    return value
+
+
+def _outline(value: Any) -> Outline:
+    if isinstance(value, np.ndarray):
+        return Outline(value.nbytes, value.shape, value.dtype)
+    parts = value.values() if type(value) is dict else value if type(value) in (tuple, list) else ()
+    size = sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
+    return Outline(size + sys.getsizeof(value), None, None)

@@ -1,0 +1,193 @@
+"""The driver's side of a round: send a command, wait for every worker, and recover if one failed."""
+
+import math
+import sys
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from numpy.typing import NDArray
+
+from mpimr.runtime import commands, dense
+from mpimr.runtime.commands import News
+from mpimr.runtime.failure import Failure
+from mpimr.runtime.functions import Shipper
+from mpimr.transport.link import DriverLink, Message
+from mpimr.transport.parcel import Parcel
+from mpimr.transport.waiting import wait
+
+# How long a failure waits for the other workers to finish their partitions before it is raised.
+_PATIENCE_SECONDS = 2.0
+
+# For each worker, its own parcels by partition.
+Scatter = list[dict[int, Parcel]]
+
+
+class _OverdueError(Exception):
+    """Some worker is still busy with a round that has failed."""
+
+
+class Rounds:
+    """Runs one round at a time.
+
+    A round that fails or is interrupted is left *unsettled* until every worker has finished its
+    part and been reset. That happens at once if they are quick, and else before the next command.
+    """
+
+    def __init__(self, link: DriverLink, in_process: bool) -> None:
+        self.workers = link.workers
+        self.functions = Shipper(in_process)
+        self.released: list[int] = []  # data sets that the workers have yet to hear of
+        self._link = link
+        self._in_process = in_process
+        self._closed = False
+        self._busy = False  # in the middle of an exchange, where an exception would tear it
+        self._interrupted = False
+        self._unsettled: Callable[[], bool] | None = None
+        self._replies: dict[int, Message] = {}
+        self._failures: list[Failure] = []
+        self._cancelled = False
+        self._give_up_at = 0.0
+        self._clean = 0  # workers that have answered a reset
+
+    def ask(
+        self, name: str, arguments: tuple[Any, ...], parcels: list[Parcel], scatter: Scatter | None = None
+    ) -> list[Message]:
+        """Run a command that each worker answers with a message."""
+        self._begin(name, (scatter is not None, *arguments), parcels)
+        for worker, own in enumerate(scatter or ()):
+            self._link.send(worker, list(own), list(own.values()))
+        self._finish(self._all_replied)
+        replies, self._replies = self._replies, {}
+        return [replies[worker] for worker in range(self.workers)]
+
+    def reduce(
+        self, name: str, arguments: tuple[Any, ...], parcels: list[Parcel], buffer: NDArray[Any]
+    ) -> None:
+        """Run a command that the workers answer by reducing into ``buffer``."""
+        self._begin(name, arguments, parcels)
+        self._finish(self._link.start_reduce(buffer), buffer)
+
+    def spoil(self) -> None:
+        """Count the last round as failed, so that the workers are reset before the next."""
+        self._unsettled = lambda: True
+
+    def interrupt(self, *_: object) -> None:
+        """Handle SIGINT: raise ``KeyboardInterrupt`` where it leaves the link usable, or on the second try."""
+        if self._busy and not self._interrupted:
+            self._interrupted = True
+        else:
+            raise KeyboardInterrupt
+
+    @property
+    def torn(self) -> bool:
+        """Whether an exception cut an exchange in two. Meaningful only between rounds."""
+        return self._busy
+
+    def close(self) -> None:
+        """Refuse further rounds."""
+        self._closed = True
+
+    def stop(self) -> bool:
+        """Let the workers go. False if that cannot be done, because one is stuck in a task."""
+        self.close()
+        if self.torn:
+            return False
+        try:
+            self._settle(deadline=perf_counter() + _PATIENCE_SECONDS / 2)
+        except _OverdueError:
+            return False
+        self._link.broadcast((commands.STOP, (), None), [])
+        return True
+
+    def _begin(self, name: str, arguments: tuple[Any, ...], parcels: list[Parcel]) -> None:
+        if self._closed:
+            raise RuntimeError("this run has ended: a Driver and its data sets work only inside main")
+        if self._busy:
+            raise RuntimeError(
+                "another round is under way or was cut off: rounds run one at a time, from main"
+            )
+        self._busy = True
+        if self._unsettled is not None:
+            try:
+                self._settle(deadline=math.inf)
+            except _OverdueError:
+                self._busy = self._interrupted = False
+                raise KeyboardInterrupt from None
+        self._failures.clear()
+        news = None
+        shipper = self.functions
+        if self.released or shipper.shipped:
+            released = [self.released.pop() for _ in range(len(self.released))]  # finalisers may append
+            news = News(released, shipper.forgotten, shipper.shipped, [str(entry) for entry in sys.path])
+            parcels = parcels + shipper.parcels
+            shipper.forgotten, shipper.shipped, shipper.parcels = [], [], []
+        self._link.broadcast((name, arguments, news), parcels)
+
+    def _finish(self, finished: Callable[[], bool], buffer: NDArray[Any] | None = None) -> None:
+        try:
+            wait(finished, self._watch)
+        except _OverdueError:
+            self._unsettled = finished
+        except KeyboardInterrupt:
+            if self._in_process:  # it came from the task, so nothing is in flight
+                self._busy = False
+                self.spoil()
+            raise
+        else:
+            if self._failures or self._cancelled or (buffer is not None and buffer[dense.FAILED] > 0):
+                self._reset()
+        self._busy = False
+        if self._interrupted:
+            self._interrupted = False
+            raise KeyboardInterrupt
+        if self._failures:
+            raise min(self._failures, key=lambda failure: failure.partition or 0).exception()
+
+    def _watch(self) -> None:
+        """While a round drags on, look for a failure or an interrupt, and spare the workers the rest."""
+        self._collect()
+        if not self._cancelled and (self._failures or self._interrupted):
+            self._cancelled = True
+            self._give_up_at = perf_counter() + _PATIENCE_SECONDS
+            self._link.cancel(-1 if self._interrupted else self._failures[0].partition or 0)
+        if self._cancelled and (self._interrupted or perf_counter() > self._give_up_at):
+            raise _OverdueError
+
+    def _settle(self, deadline: float) -> None:
+        """Wait for the workers that were still busy when a round was given up, and reset all."""
+
+        def watch() -> None:
+            self._collect()
+            if self._interrupted or perf_counter() > deadline:
+                raise _OverdueError
+
+        if self._unsettled is not None:
+            wait(self._unsettled, watch)
+            self._unsettled = None
+            self._reset()
+
+    def _reset(self) -> None:
+        """Clear all scratch. Replies keep their order, so this also brings in every failure."""
+        self._link.broadcast((commands.RESET, (self._cancelled,), None), [])
+        self._clean = 0
+        wait(self._all_clean)
+        self._cancelled = False
+        self._replies = {}
+
+    def _collect(self) -> None:
+        while (arrival := self._link.poll()) is not None:
+            worker, ((outcome, head), parcels) = arrival
+            self._replies[worker] = head, parcels
+            if outcome == commands.CLEAN:
+                self._clean += 1
+            elif outcome == commands.FAILED and head is not None:
+                self._failures.append(head)
+
+    def _all_replied(self) -> bool:
+        self._collect()
+        return len(self._replies) == self.workers
+
+    def _all_clean(self) -> bool:
+        self._collect()
+        return self._clean == self.workers

@@ -1,0 +1,54 @@
+"""Lists and arrays in the driver's memory, as plans like those of a reader."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mpimr._errors import InputError
+from mpimr.io.reader import Block, Plan, Reader, Scan, default_partitions, even_cuts
+
+
+@dataclass(frozen=True)
+class _Given:
+    """A piece that carries its value with it."""
+
+    value: Any
+    size: int
+    rows: int | None = None
+
+    @property
+    def source(self) -> str | None:
+        if isinstance(self.value, os.PathLike) or (
+            isinstance(self.value, str) and os.path.isfile(self.value)
+        ):
+            return os.fsdecode(self.value)
+        return None
+
+    def read(self) -> Block:
+        return Block(self.value, self.rows)
+
+
+def plan_source(source: Any, partitions: int | None, scan: Scan) -> Plan:
+    if isinstance(source, Reader):
+        return source.plan(partitions, scan)
+    if isinstance(source, np.ndarray):
+        if source.ndim == 0:
+            raise InputError("an array is cached by rows, so it needs at least one dimension")
+        cuts = even_cuts(len(source), partitions or default_partitions(source.nbytes))
+        return Plan([_Given(source[a:b], b - a, b - a) for a, b in cuts], row_shape=source.shape[1:])
+    if isinstance(source, list | tuple | range):
+        if not source:
+            raise InputError("the list to cache is empty: a data set needs at least one partition")
+        if partitions not in (None, len(source)):
+            raise InputError(
+                f"a list gives one partition a value: {len(source)}, not partitions={partitions}"
+            )
+        return Plan([_Given(value, value.nbytes if isinstance(value, np.ndarray) else 1) for value in source])
+    hint = (
+        f"; for a file, use mpimr.io.table({str(source)!r})" if isinstance(source, str | os.PathLike) else ""
+    )
+    raise TypeError(
+        f"cache takes a list, an array or a reader from mpimr.io, not a {type(source).__name__}{hint}"
+    )

@@ -1,0 +1,53 @@
+"""What the runtime asks of a transport: the driver's end and a worker's end of one link.
+
+Workers are numbered from 0. A dense buffer is either float64, and summed, or int64, and reduced to
+its maximum.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from mpimr.transport.parcel import Parcel
+
+# The head is built of plain values, so that it can be read even where a parcel cannot be unpacked.
+Message = tuple[Any, list[Parcel]]
+
+
+class DriverLink(Protocol):
+    workers: int
+
+    def broadcast(self, head: Any, parcels: list[Parcel]) -> None:
+        """Send one command to every worker."""
+
+    def send(self, worker: int, head: Any, parcels: list[Parcel]) -> None:
+        """Send one worker its own part of the command just broadcast."""
+
+    def start_reduce(self, dense: NDArray[Any]) -> Callable[[], bool]:
+        """Begin to combine the workers' buffers into ``dense``. Poll the result until it is true."""
+
+    def poll(self) -> tuple[int, Message] | None:
+        """Return a worker's number and its next reply, if any has arrived."""
+
+    def cancel(self, after: int) -> None:
+        """Tell every worker to skip the partitions above ``after``. At most once a round."""
+
+
+class WorkerLink(Protocol):
+    rank: int
+
+    def receive_own(self) -> Message:
+        """Wait for what the driver sent to this worker alone."""
+
+    def reply(self, head: Any, parcels: list[Parcel]) -> None:
+        """Send a message to the driver. Replies arrive in the order in which they were sent."""
+
+    def reduce(self, dense: NDArray[Any]) -> None:
+        """Contribute to the driver's reduction."""
+
+    def cancelled_after(self) -> int | None:
+        """Return the argument of the driver's ``cancel``, once it has arrived."""
+
+    def clear_cancel(self) -> None:
+        """Wait for a cancellation that is known to have been sent, and forget it."""

@@ -1,0 +1,67 @@
+"""Both ends of a link in one process, for ``workers=0``."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpimr.transport.link import Message
+from mpimr.transport.parcel import Parcel, detach
+
+
+class LocalLink:
+    """Runs ``handler`` on a command when the driver first waits for the answer.
+
+    Parcels are copied, as MPI would copy them, so that driver and worker never share an array.
+    """
+
+    workers = 1
+    rank = 0
+    handler: Callable[[Any, list[Parcel]], None]
+
+    def __init__(self) -> None:
+        self._to_worker: deque[Message] = deque()
+        self._to_driver: deque[Message] = deque()
+
+    def broadcast(self, head: Any, parcels: list[Parcel]) -> None:
+        self._to_worker.append(_copy(head, parcels))
+
+    def send(self, worker: int, head: Any, parcels: list[Parcel]) -> None:
+        self._to_worker.append(_copy(head, parcels))
+
+    def start_reduce(self, dense: NDArray[Any]) -> Callable[[], bool]:
+        self._dense = dense
+        self._serve()
+        return lambda: True
+
+    def poll(self) -> tuple[int, Message] | None:
+        self._serve()
+        return (0, self._to_driver.popleft()) if self._to_driver else None
+
+    def cancel(self, after: int) -> None:
+        """Nothing is running whenever the driver is."""
+
+    def receive_own(self) -> Message:
+        return self._to_worker.popleft()
+
+    def reply(self, head: Any, parcels: list[Parcel]) -> None:
+        self._to_driver.append(_copy(head, parcels))
+
+    def reduce(self, dense: NDArray[Any]) -> None:
+        np.copyto(self._dense, dense)
+
+    def cancelled_after(self) -> int | None:
+        return None
+
+    def clear_cancel(self) -> None:
+        """``cancel`` sends nothing."""
+
+    def _serve(self) -> None:
+        if self._to_worker:
+            self.handler(*self._to_worker.popleft())
+
+
+def _copy(head: Any, parcels: list[Parcel]) -> Message:
+    return head, [detach(parcel) for parcel in parcels]

@@ -1,0 +1,203 @@
+"""The link over MPI: commands by ``Ibcast``, dense results by ``Ireduce``, the rest point to point."""
+
+import struct
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+from mpimr.transport.envelope import blank, seal, unseal
+from mpimr.transport.link import Message
+from mpimr.transport.parcel import Parcel
+from mpimr.transport.waiting import push, wait
+
+_PACKET, _BULK, _CANCEL = 1, 2, 3  # tags
+
+# A message opens with a packet: the envelope's length, and as much of the envelope as fits.
+_LENGTH = struct.Struct("q")
+_LARGEST_PACKET = 64 << 10
+_SMALLEST_FRAME = 256
+
+# MPI 3 counts are 32-bit, and a reduction allocates temporaries as large as its buffer.
+_CHUNK_BYTES = 64 << 20
+# A larger reduction waits at a barrier, where ranks may sleep, and is then pushed through.
+_LARGE_REDUCE_BYTES = 256 << 10
+
+
+class _End:
+    """What the two ends have in common: framing, and messages between two ranks."""
+
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self._comm = comm
+        self._status = MPI.Status()
+        self._storage = blank(_LARGEST_PACKET)
+        self._frame = self._storage[:_SMALLEST_FRAME]
+        self._recent = deque([_SMALLEST_FRAME], maxlen=8)
+
+    def _fit_frame(self, needed: int) -> None:
+        """Size the next command's packet to hold any of the last few commands.
+
+        Receivers must know the size of a broadcast beforehand. Every rank sees the same lengths, so
+        all reach the same size, and a loop's commands soon take one collective each.
+        """
+        self._recent.append((needed | 63) + 1 if needed < _LARGEST_PACKET else _SMALLEST_FRAME)
+        size = max(self._recent)
+        if size != len(self._frame):
+            self._frame = self._storage[:size]
+
+    def _broadcast_bulk(self, buffers: list[memoryview]) -> None:
+        for chunk in _chunks(buffers):
+            push(self._comm.Ibcast(chunk, 0).Test)
+
+    def _send(self, rank: int, head: Any, parcels: list[Parcel]) -> None:
+        envelope, bulk = seal(head, parcels)
+        whole = memoryview(_LENGTH.pack(len(envelope)) + envelope)
+        if len(whole) > _LARGEST_PACKET:
+            bulk.insert(0, whole[_LARGEST_PACKET:])
+        # A synchronous send ends when the receiver is listening: from then on, pushing pays.
+        post = self._comm.Issend if bulk else self._comm.Isend
+        wait(post(whole[:_LARGEST_PACKET], rank, _PACKET).Test)
+        for chunk in _chunks(bulk):
+            push(self._comm.Isend(chunk, rank, _BULK).Test)
+
+    def _arrived(self, rank: int) -> bool:
+        # A probe that makes a message arrive may report it only the next time.
+        probe = self._comm.Iprobe
+        return probe(rank, _PACKET, self._status) or probe(rank, _PACKET, self._status)
+
+    def _receive(self) -> Message:
+        """Receive the message that ``_arrived`` found."""
+        rank = self._status.Get_source()
+
+        def fill(buffers: list[memoryview]) -> None:
+            for chunk in _chunks(buffers):
+                push(self._comm.Irecv(chunk, rank, _BULK).Test)
+
+        packet = blank(self._status.Get_count())
+        push(self._comm.Irecv(packet, rank, _PACKET).Test)
+        return _open(packet, fill)
+
+    def _post_reduce(self, dense: NDArray[Any], root: bool) -> MPI.Request:
+        kind, op = (MPI.DOUBLE, MPI.SUM) if dense.dtype.kind == "f" else (MPI.INT64_T, MPI.MAX)
+        if root:
+            return self._comm.Ireduce(MPI.IN_PLACE, (dense, kind), op, 0)
+        return self._comm.Ireduce((dense, kind), None, op, 0)
+
+    def _reduce_large(self, dense: NDArray[Any], root: bool) -> None:
+        step = _CHUNK_BYTES // dense.itemsize
+        for start in range(0, len(dense), step):
+            push(self._post_reduce(dense[start : start + step], root).Test)
+
+
+class DriverEnd(_End):
+    """A ``DriverLink`` on rank 0 of ``comm``, which nothing else may use."""
+
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        super().__init__(comm)
+        self.workers = comm.Get_size() - 1
+        self._cancels: list[MPI.Request] = []
+
+    def broadcast(self, head: Any, parcels: list[Parcel]) -> None:
+        envelope, bulk = seal(head, parcels)
+        whole = _LENGTH.pack(len(envelope)) + envelope
+        frame = self._frame
+        if len(whole) <= len(frame):
+            frame[: len(whole)] = whole
+        else:
+            frame[:] = whole[: len(frame)]
+            bulk.insert(0, memoryview(whole)[len(frame) :])
+        wait(self._comm.Ibcast(frame, 0).Test)
+        if bulk:
+            self._broadcast_bulk(bulk)
+        self._fit_frame(len(whole))
+        if self._cancels:
+            wait(lambda: MPI.Request.Testall(self._cancels))
+            self._cancels.clear()
+
+    def send(self, worker: int, head: Any, parcels: list[Parcel]) -> None:
+        self._send(worker + 1, head, parcels)
+
+    def start_reduce(self, dense: NDArray[Any]) -> Callable[[], bool]:
+        if dense.nbytes <= _LARGE_REDUCE_BYTES:
+            return self._post_reduce(dense, True).Test
+        barrier = self._comm.Ibarrier()
+
+        def finished() -> bool:
+            if barrier and barrier.Test():  # a request that has completed is false
+                self._reduce_large(dense, True)
+            return not barrier
+
+        return finished
+
+    def poll(self) -> tuple[int, Message] | None:
+        if not self._arrived(MPI.ANY_SOURCE):
+            return None
+        return self._status.Get_source() - 1, self._receive()
+
+    def cancel(self, after: int) -> None:
+        notice = np.array([after], np.int64)
+        self._cancels = [self._comm.Isend(notice, worker + 1, _CANCEL) for worker in range(self.workers)]
+
+
+class WorkerEnd(_End):
+    """A ``WorkerLink`` on any other rank."""
+
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        super().__init__(comm)
+        self.rank = comm.Get_rank()
+        self._cancelled_after: int | None = None
+
+    def receive(self) -> Message:
+        """Wait for the next command."""
+        frame = self._frame
+        wait(self._comm.Ibcast(frame, 0).Test)
+        self._fit_frame(_LENGTH.size + _LENGTH.unpack_from(frame)[0])
+        return _open(frame, self._broadcast_bulk)
+
+    def receive_own(self) -> Message:
+        wait(lambda: self._arrived(0))
+        return self._receive()
+
+    def reply(self, head: Any, parcels: list[Parcel]) -> None:
+        self._send(0, head, parcels)
+
+    def reduce(self, dense: NDArray[Any]) -> None:
+        if dense.nbytes <= _LARGE_REDUCE_BYTES:
+            wait(self._post_reduce(dense, False).Test)
+        else:
+            wait(self._comm.Ibarrier().Test)
+            self._reduce_large(dense, False)
+
+    def cancelled_after(self) -> int | None:
+        if self._comm.Iprobe(0, _CANCEL) or self._comm.Iprobe(0, _CANCEL):  # twice: see _arrived
+            notice = np.empty(1, np.int64)
+            self._comm.Recv(notice, 0, _CANCEL)
+            self._cancelled_after = int(notice[0])
+        return self._cancelled_after
+
+    def clear_cancel(self) -> None:
+        wait(lambda: self.cancelled_after() is not None)
+        self._cancelled_after = None
+
+
+def _open(packet: memoryview, fill: Callable[[list[memoryview]], None]) -> Message:
+    """Read the message that starts with ``packet``, calling ``fill`` to receive the rest of it."""
+    (length,) = _LENGTH.unpack_from(packet)
+    envelope = packet[_LENGTH.size :]
+    if length > len(envelope):
+        start, envelope = envelope, blank(length)
+        envelope[: len(start)] = start
+        fill([envelope[len(start) :]])
+    message, bulk = unseal(envelope)
+    if bulk:
+        fill(bulk)
+    return message
+
+
+def _chunks(buffers: list[memoryview]) -> Iterator[memoryview]:
+    for buffer in buffers:
+        for start in range(0, len(buffer), _CHUNK_BYTES):
+            yield buffer[start : start + _CHUNK_BYTES]

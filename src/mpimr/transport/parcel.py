@@ -1,0 +1,90 @@
+"""Values in the form in which they travel: a description, and raw buffers for the arrays."""
+
+import io
+import pickle
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
+
+# (layout, buffers). The layout is (dtype, shape) for one bare array, whose memory is the only buffer.
+# It is None for a pickle, which is the first buffer and refers to those after it for its arrays.
+Parcel = tuple[tuple[str, tuple[int, ...]] | None, list[Any]]
+
+
+def pack(value: Any) -> Parcel:
+    """Describe ``value`` without copying its arrays: the parcel is valid until they change."""
+    if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.size and value.flags.c_contiguous:
+        return (value.dtype.str, value.shape), [pickle.PickleBuffer(value).raw()]
+    stream = io.BytesIO()
+    pickler = _Pickler(stream, protocol=5)
+    pickler.arrays = []
+    pickler.dump(value)
+    return None, [stream.getbuffer(), *pickler.arrays]
+
+
+def detach(parcel: Parcel) -> Parcel:
+    """Copy a parcel, so that later changes to the packed value do not reach it."""
+    layout, buffers = parcel
+    return layout, [bytes(buffer) for buffer in buffers]
+
+
+def unpack(parcel: Parcel) -> Any:
+    """Rebuild a value whose arrays are read-only views of the parcel."""
+    layout, buffers = parcel
+    if layout is not None and type(buffers[0]) is bytes:
+        return np.ndarray(layout[1], layout[0], buffers[0])
+    return _rebuild(layout, [b if type(b) is bytes else b.toreadonly() for b in buffers])
+
+
+def unpack_own(parcel: Parcel) -> Any:
+    """Rebuild a received or detached value so that the caller may change it."""
+    layout, buffers = parcel
+    return _rebuild(layout, [bytearray(b) if type(b) is bytes else b for b in buffers])
+
+
+def nbytes(parcel: Parcel) -> int:
+    return sum(map(len, parcel[1]))
+
+
+def _rebuild(layout: tuple[str, tuple[int, ...]] | None, buffers: list[Any]) -> Any:
+    if layout is not None:
+        return np.ndarray(layout[1], layout[0], buffers[0])
+    if len(buffers) == 1:
+        return pickle.loads(buffers[0])
+    unpickler = _Unpickler(io.BytesIO(buffers[0]))
+    unpickler.buffers = buffers
+    return unpickler.load()
+
+
+def _array(buffers: list[Any], number: int, dtype: Any, shape: tuple[int, ...], order: Any) -> NDArray[Any]:
+    return np.ndarray(shape, dtype, buffers[number], order=order)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sets the memory of arrays aside.
+
+    Pickle's own out-of-band buffers would not do: NumPy withholds strided and datetime arrays from
+    them, and an array that was read-only would stay so for its new owner.
+    """
+
+    arrays: list[memoryview]
+
+    def reducer_override(self, obj: Any) -> Any:
+        if (type(obj) is np.ndarray or type(obj) is np.memmap) and obj.nbytes and not obj.dtype.hasobject:
+            order = "F" if obj.flags.fnc else "C"
+            self.arrays.append(obj.ravel(order).view(np.uint8).data)
+            dtype = obj.dtype.str if obj.dtype.kind in "biufc" else obj.dtype
+            return _array, (len(self.arrays), dtype, obj.shape, order)
+        return NotImplemented if obj is _array else super().reducer_override(obj)
+
+
+class _Unpickler(pickle.Unpickler):
+    buffers: list[Any]
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == __name__ and name == _array.__name__:
+            return partial(_array, self.buffers)
+        return super().find_class(module, name)

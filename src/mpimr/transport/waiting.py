@@ -1,0 +1,31 @@
+"""Waiting without burning a core. A rank blocked inside MPI spins, so ranks poll instead."""
+
+import os
+from collections.abc import Callable
+from time import perf_counter, sleep
+
+# Yield for this long first: a sleep costs about 0.1 ms, which short rounds would feel.
+_YIELD_SECONDS = 0.004
+# Then sleep for this share of the wait so far, which bounds the time lost by waking late.
+_SLEEP_SHARE = 0.01
+_LONGEST_SLEEP = 0.005
+
+
+def wait(done: Callable[[], object], meanwhile: Callable[[], None] | None = None) -> None:
+    """Poll ``done`` until it is true. ``meanwhile`` is called before each sleep, and may raise."""
+    start = perf_counter()
+    # MPI may need several calls to finish what has arrived, and a yield in between costs far more.
+    while not (done() or done() or done()):
+        waited = perf_counter() - start
+        if waited < _YIELD_SECONDS:
+            os.sched_yield()
+        else:
+            if meanwhile is not None:
+                meanwhile()
+            sleep(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
+
+
+def push(done: Callable[[], object]) -> None:
+    """Poll without sleeping, for a transfer under way: MPI moves its bytes only while polled."""
+    while not done():
+        os.sched_yield()

@@ -1,0 +1,117 @@
+"""Loading MPI, and the few collectives that ranks need before and after they serve rounds."""
+
+import atexit
+import sys
+from functools import cache
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from mpimr._errors import InputError
+from mpimr.transport.waiting import wait
+
+if TYPE_CHECKING:
+    from mpimr.transport.mpi import DriverEnd, WorkerEnd
+
+
+class World:
+    """The ranks of a communicator; ``MPI.COMM_WORLD`` by default.
+
+    Initialises MPI. Raises ``ImportError`` or ``RuntimeError`` where there is no MPI library.
+    """
+
+    def __init__(self, comm: Any = None) -> None:
+        if "mpi4py.MPI" not in sys.modules:
+            import mpi4py
+
+            # Only the main thread communicates, and a library that knows it takes no locks.
+            mpi4py.rc.thread_level = "serialized"
+        from mpi4py import MPI
+
+        if comm is not None and not (isinstance(comm, MPI.Intracomm) and comm):
+            raise InputError(f"comm must be an mpi4py intracommunicator that holds this rank, not {comm!r}")
+        self._mpi = MPI
+        self._given = MPI.COMM_WORLD if comm is None else comm
+        self._whole = comm is None
+        self.rank: int = self._given.Get_rank()
+        self.size: int = self._given.Get_size()
+
+    def open(self) -> bool:
+        """Wait for all ranks and take a private communicator. False if a rank has ended instead."""
+        if self._whole and not _roll_call().attend():
+            return False
+        wait(self._given.Ibarrier().Test)  # ranks may come minutes apart, and Dup spins
+        self._comm = self._given.Dup()
+        return True
+
+    def close(self) -> None:
+        self._comm.Free()
+
+    def on_this_host(self, value: Any) -> dict[int, Any]:
+        """Exchange ``value`` among the ranks that share this host. The result is keyed by rank."""
+        host = self._comm.Split_type(self._mpi.COMM_TYPE_SHARED)
+        values = dict(host.allgather((self.rank, value)))
+        host.Free()
+        return values
+
+    def driver_end(self) -> "DriverEnd":
+        from mpimr.transport.mpi import DriverEnd
+
+        return DriverEnd(self._comm)
+
+    def worker_end(self) -> "WorkerEnd":
+        from mpimr.transport.mpi import WorkerEnd
+
+        return WorkerEnd(self._comm)
+
+    def abort(self, status: int) -> NoReturn:
+        self._given.Abort(status)
+
+
+class _RollCall:
+    """Every rank answers when it enters a run and when it exits.
+
+    If a script ends early on one rank, the others would wait in their next run while it waits for
+    them in ``MPI_Finalize``. Both meet here instead, and learn of each other.
+    """
+
+    def __init__(self) -> None:
+        from mpi4py import MPI
+
+        self._mpi = MPI
+        self._comm, ready = MPI.COMM_WORLD.Idup()
+        wait(ready.Test)
+        self._complete = True
+        atexit.register(self.attend, staying=False)
+
+    def attend(self, staying: bool = True) -> bool:
+        if self._complete and not self._mpi.Is_finalized():
+            answer = np.array([staying], np.int32)
+            wait(self._comm.Iallreduce(self._mpi.IN_PLACE, answer, self._mpi.MIN).Test)
+            self._complete = bool(answer[0])
+        return self._complete
+
+
+@cache
+def _roll_call() -> _RollCall:
+    return _RollCall()
+
+
+def finalize() -> None:
+    """End MPI in a process that will exit without the interpreter's own shutdown."""
+    from mpi4py import MPI
+
+    if not MPI.Is_finalized():
+        MPI.Finalize()
+
+
+def library() -> str:
+    """Name the MPI library and mpi4py's version, without initialising MPI if it is not yet."""
+    import mpi4py
+
+    if "mpi4py.MPI" not in sys.modules:
+        mpi4py.rc.initialize = False
+    from mpi4py import MPI
+
+    vendor, version = MPI.get_vendor()
+    return f"{vendor} {'.'.join(map(str, version))} (mpi4py {mpi4py.__version__})"
