@@ -1,0 +1,89 @@
+"""Compiling kernels with numba, and caching them safely.
+
+numba's own cache is not enough. It lies beside the source, which may be read-only. It misses changes
+to the helpers that a kernel calls. And when ranks compile different variants at once, for two types
+or on two kinds of CPU, they can claim the same file. So each variant gets a folder of its own, named
+by everything that goes into it: whoever writes there writes the same thing, by atomic renames.
+"""
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import llvmlite.binding
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+
+
+def helper(fn: Function) -> Function:
+    """Mark a function that only kernels call. It is compiled into them."""
+    return numba.njit(fn, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)  # type: ignore[no-any-return]
+
+
+def array(dtype: Any, ndim: int, *, writable: bool = False) -> Any:
+    """The type of a C-contiguous array, for a signature."""
+    return numba.types.Array(numba.from_dtype(dtype), ndim, "C", readonly=not writable)
+
+
+def compile_kernel(fn: Function, *argument_types: Any) -> Function:
+    """Compile ``fn`` for exactly these types, or load it from the cache."""
+    folder = _folder(f"{fn.__module__} {fn.__name__} {argument_types}")
+    if folder is not None:
+        # numba reads this setting when it makes a dispatcher, and the user's own kernels need it back.
+        previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            return numba.njit([argument_types], cache=True, **_OPTIONS)(fn)  # type: ignore[no-any-return]
+        except Exception:  # a damaged file or a full disk; any other fault recurs below
+            shutil.rmtree(folder, ignore_errors=True)
+        finally:
+            numba.config.CACHE_DIR = previous
+    return numba.njit([argument_types], **_OPTIONS)(fn)  # type: ignore[no-any-return]
+
+
+def _folder(variant: str) -> Path | None:
+    name = hashlib.sha256(_toolchain() + variant.encode()).hexdigest()[:24]
+    for root in _roots():
+        try:
+            (root / name).mkdir(parents=True, exist_ok=True)
+        except OSError:
+            continue
+        if os.access(root / name, os.W_OK):
+            return root / name
+    return None
+
+
+def _roots() -> Iterator[Path]:
+    if chosen := os.environ.get("MPIMR_CACHE_DIR"):
+        yield Path(chosen)
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    if os.path.isabs(home):
+        yield Path(home, "mpimr")
+    try:
+        private = Path(tempfile.gettempdir(), f"mpimr-kernels-{os.getuid()}")
+        private.mkdir(mode=0o700, exist_ok=True)
+        status = private.lstat()
+    except OSError:
+        return
+    if status.st_uid == os.getuid() and not status.st_mode & 0o077:  # else others could plant code there
+        yield private
+
+
+@cache
+def _toolchain() -> bytes:
+    """A digest of the applications' source, the compiler and this CPU."""
+    target = llvmlite.binding
+    cpu = numba.config.CPU_NAME or target.get_host_cpu_name()
+    features = numba.config.CPU_FEATURES or target.get_host_cpu_features().flatten()
+    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {features}".encode())
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.digest()

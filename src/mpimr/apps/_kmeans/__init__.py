@@ -1,0 +1,1 @@
+"""K-means: Lloyd's algorithm from a k-means|| start."""

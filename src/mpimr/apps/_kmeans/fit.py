@@ -1,0 +1,128 @@
+"""``mpimr.apps.kmeans``."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+import mpimr
+from mpimr._errors import whole_number
+from mpimr.apps._kmeans import lloyd, pictures
+from mpimr.apps._kmeans.seeding import seed_centers
+from mpimr.apps._kmeans.space import Array, as_points, name_of, survey
+
+PathLike = str | os.PathLike[str]
+
+_MOST_CLUSTERS = 2**24  # the screening kernel counts centers in float32
+
+
+@dataclass(frozen=True, eq=False)
+class KMeansResult:
+    centers: NDArray[Any]
+    """One row for each cluster, in the precision of the points."""
+    labels: "mpimr.ArrayHandle"
+    """Each point's nearest center, in input order. They stay on the workers until they are used."""
+    inertia: float
+    """The sum of squared distances from the points to their centers."""
+    iterations: int
+    converged: bool
+    sizes: NDArray[np.int64]
+    """The number of points in each cluster."""
+
+
+def kmeans(
+    mr: "mpimr.Driver",
+    points: Any,
+    k: int,
+    *,
+    init: ArrayLike | PathLike | None = None,
+    max_iter: int = 300,
+    tol: float = 1e-4,
+    seed: int = 0,
+    n_init: int = 1,
+    plot: PathLike | None = None,
+) -> KMeansResult:
+    """Cluster the rows of ``points`` into ``k`` clusters by Lloyd's algorithm.
+
+    ``points`` is a path, a reader, an array, or a ``Dataset`` of 2-D arrays. The start is ``init``
+    (``k`` rows, or a file of them), or else the best of ``n_init`` runs from k-means|| with ``seed``.
+    A run ends when the centers' squared moves add up to at most ``tol`` times the mean variance of
+    the columns. Ties go to the lowest index. An empty cluster takes the point that is farthest from
+    its center. ``plot`` names a picture to draw. Raises ``InputError``.
+    """
+    k, max_iter = whole_number("k", k, 1), whole_number("max_iter", max_iter, 0)
+    seed, n_init = whole_number("seed", seed, 0), whole_number("n_init", n_init, 1)
+    if not 0 <= tol < math.inf:
+        raise mpimr.InputError(f"tol must be zero or a positive number, not {tol}")
+    if init is not None and n_init > 1:
+        raise mpimr.InputError("n_init repeats the random start, so it cannot be used with init")
+    if plot is not None:
+        mpimr.io.check_output(plot, endings=pictures.ENDINGS)
+    given = _cached(mr, points)
+    if given.shape:  # known without a round, before any kernel is loaded
+        _check_k(k, given.shape[0], given)
+    start = None if init is None else _given_start(init, k)
+    space = survey(given)
+    _check_k(k, space.rows, given)
+    if start is not None and start.shape[1] != len(space.origin):
+        raise mpimr.InputError(
+            f"{_name(init)} has {start.shape[1]} columns, but {name_of(given)} has {len(space.origin)}"
+        )
+
+    # A data set of our own converts the points once, if need be, and takes its scratch with it.
+    data = given.map(as_points, space.dtype, keep=True) if given.resident else given
+    starts = (seed_centers(data, space, k, own) for own in np.random.SeedSequence(seed).spawn(n_init))
+    runs = (
+        lloyd.lloyd(mr, data, space, centers, max_iter, tol)
+        for centers in (starts if start is None else [start])
+    )
+    best = min(runs, key=lambda run: run.inertia)
+    mr.last_loop = best.loop
+    if not best.sizes.all():
+        empty = int((best.sizes == 0).sum())
+        mr.note(
+            f"warning: {empty} of the {k} clusters ended empty; there may be fewer than {k} distinct points"
+        )
+    if plot is not None:
+        pictures.draw(plot, data, space, best, given.columns)
+    labels = lloyd.labels(data, space, best.centers).as_array()
+    centers = best.centers.astype(space.dtype)
+    return KMeansResult(centers, labels, best.inertia, best.loop.iterations, best.loop.converged, best.sizes)
+
+
+def _cached(mr: "mpimr.Driver", points: Any) -> "mpimr.Dataset":
+    if isinstance(points, mpimr.Dataset):
+        return points
+    listed = isinstance(points, list | tuple)
+    if any(isinstance(item, str | os.PathLike) for item in (points[:1] if listed else [points])):
+        return mr.cache(mpimr.io.table(points))
+    return mr.cache(np.asarray(points) if listed or hasattr(points, "__array__") else points)
+
+
+def _check_k(k: int, rows: int, data: "mpimr.Dataset") -> None:
+    if k > rows:
+        raise mpimr.InputError(f"{name_of(data)}: k = {k} is more than the number of rows, {rows}")
+    if k > _MOST_CLUSTERS:
+        raise mpimr.InputError(f"k = {k} is above the limit of {_MOST_CLUSTERS}")
+
+
+def _given_start(init: Any, k: int) -> Array:
+    try:
+        rows = mpimr.io.table(init).read() if isinstance(init, str | os.PathLike) else init
+        start = as_points(rows, np.dtype(np.float64))
+    except mpimr.InputError:
+        raise
+    except (TypeError, ValueError):
+        raise mpimr.InputError("init must be rows of numbers, or the path of a file of them") from None
+    if start.ndim != 2 or len(start) != k:
+        raise mpimr.InputError(f"{_name(init)} must have k = {k} rows, but has the shape {start.shape}")
+    if not np.isfinite(start).all():
+        raise mpimr.InputError(f"{_name(init)} holds NaN or infinity")
+    return start
+
+
+def _name(init: Any) -> str:
+    return os.fspath(init) if isinstance(init, str | os.PathLike) else "init"

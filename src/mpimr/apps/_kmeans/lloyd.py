@@ -1,0 +1,108 @@
+"""Lloyd's algorithm: label each point with its nearest center, then move each center to its mean."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import mpimr
+from mpimr.apps._kmeans.labeller import Frame, frame_of, labeller
+from mpimr.apps._kmeans.space import Array, Space
+
+
+class Solution(NamedTuple):
+    centers: Array  # float64, whatever the points are
+    sizes: Array
+    inertia: float
+    loop: "mpimr.Loop"
+
+
+def lloyd(
+    mr: "mpimr.Driver", data: "mpimr.Dataset", space: Space, start: Array, max_iter: int, tol: float
+) -> Solution:
+    frame, width = frame_of(space), len(space.origin)
+    cluster_sums = partial(_sums, frame)
+    limit = tol * space.scatter / (space.rows * width)  # relative to the mean variance, as in scikit-learn
+
+    def step(state: Array) -> Array:
+        """The state has a row for each cluster: its center, then its size."""
+        centers = state[:, :width].copy()
+        sums = data.fold(cluster_sums, centers)[:, : width + 1]
+        sizes = sums[:, width]
+        if not sizes.all():
+            _fill_empty(sums, data, space, centers)
+        means = sums[:, :width] / np.maximum(sizes, 1)[:, None] + space.origin
+        sums[:, :width] = means.astype(space.dtype, copy=False)
+        sums[sizes == 0, :width] = sums[sizes.argmax(), :width]
+        return sums  # type: ignore[no-any-return]
+
+    def settled(old: Array, new: Array) -> bool:
+        moves = (new - old)[:, :width]
+        return bool(np.vdot(moves, moves) <= limit)
+
+    def inertia(state: Array) -> float:
+        """From the identity total = within + between: free, and exact enough to watch."""
+        offsets = state[:, :width] - space.mean
+        return max(space.scatter - float(np.vdot(offsets * state[:, width:], offsets)), 0.0)
+
+    first = np.column_stack([start.astype(space.dtype), np.zeros(len(start))])
+    last = mr.iterate(
+        step, first, max_iter=max_iter, until=settled, metric=inertia, name="k-means", params={"tol": tol}
+    )
+    assert mr.last_loop is not None
+    centers = last[:, :width].copy()
+    sizes, exact = data.fold(partial(_score, frame), centers)
+    return Solution(centers, sizes, exact, mr.last_loop)
+
+
+def labels(data: "mpimr.Dataset", space: Space, centers: Array) -> "mpimr.Dataset":
+    return data.map(partial(_labels, frame_of(space)), centers, keep=True)
+
+
+def _sums(frame: Frame, partition: Any, centers: Array) -> Array:
+    state, points = labeller(frame, partition)
+    return state.assign(points, centers, True)
+
+
+def _score(frame: Frame, partition: Any, centers: Array) -> tuple[Array, float]:
+    state, points = labeller(frame, partition)
+    inertia = float(state.distances(points, centers).sum())
+    return np.bincount(state.labels, minlength=len(centers)), inertia
+
+
+def _labels(frame: Frame, partition: Any, centers: Array) -> Array:
+    state, points = labeller(frame, partition)
+    state.assign(points, centers)
+    mpimr.task().scratch.pop(type(state))  # its labels now belong to the result
+    return state.labels
+
+
+def _fill_empty(sums: Array, data: "mpimr.Dataset", space: Space, centers: Array) -> None:
+    """Move the points that lie farthest from their centers into the empty clusters, one into each."""
+    empty = np.flatnonzero(sums[:, -1] == 0)
+    far = data.fold(
+        partial(_farthest, frame_of(space), len(empty)),
+        (centers, space.first_rows),
+        op=partial(_keep_farthest, len(empty)),
+    )
+    if far[0, 0] == 0:  # every point sits on a center: there are fewer distinct points than clusters
+        return
+    for cluster, (_, _, label, *point) in zip(empty, far, strict=True):
+        sums[cluster] = [*(point - space.origin), 1]
+        sums[int(label)] -= sums[cluster]
+
+
+def _farthest(frame: Frame, count: int, partition: Any, given: tuple[Array, Array]) -> Array:
+    """Rows of squared distance, row number, label and coordinates."""
+    centers, first_rows = given
+    state, points = labeller(frame, partition)
+    distances = state.distances(points, centers)
+    rows = np.argsort(-distances, kind="stable")[:count]
+    return np.column_stack(
+        [distances[rows], first_rows[mpimr.task().index] + rows, state.labels[rows], points[rows]]
+    )
+
+
+def _keep_farthest(count: int, a: Array, b: Array) -> Array:
+    both = np.concatenate([a, b])
+    return both[np.lexsort((both[:, 1], -both[:, 0]))[:count]]

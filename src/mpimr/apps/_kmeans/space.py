@@ -1,0 +1,113 @@
+"""Checking the points, and measuring where they lie."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import mpimr
+
+Array = NDArray[Any]
+
+# Squares of larger or smaller distances would leave the range of float64.
+_LARGEST, _SMALLEST = 1e140, 1e-140
+# A column is shifted only if its mean is this many deviations from zero, so whole numbers stay whole.
+_FAR_FROM_ZERO = 64
+
+
+class Space(NamedTuple):
+    rows: int
+    first_rows: Array  # of each partition
+    dtype: np.dtype[Any]
+    mean: Array
+    scatter: float  # the sum of squared distances to the mean
+    origin: Array
+    scale: float
+
+
+def as_points(partition: Any, dtype: np.dtype[Any]) -> Array:
+    """The partition as a C-contiguous 2-D array; itself, if it is one."""
+    points = np.ascontiguousarray(partition, dtype)
+    return points[:, None] if points.ndim == 1 else points
+
+
+def name_of(data: "mpimr.Dataset") -> str:
+    files = data.sources
+    return (
+        "the points"
+        if not files
+        else files[0]
+        if len(files) == 1
+        else f"{files[0]} and {len(files) - 1} more"
+    )
+
+
+def survey(data: "mpimr.Dataset") -> Space:
+    """Raises ``InputError`` unless the partitions are finite rows of one length."""
+    forms = data.map(_form)
+    widths = {width for rows, width, _ in forms if rows}
+    if len(widths) != 1 or 0 in widths:
+        cause = (
+            f"rows have different lengths, {sorted(widths)}"
+            if len(widths) > 1
+            else "there is nothing to cluster"
+        )
+        raise mpimr.InputError(f"{name_of(data)}: {cause}")
+    dtype = np.dtype(np.float32 if all(single for rows, _, single in forms if rows) else np.float64)
+    first_rows = np.cumsum([0, *(rows for rows, _, _ in forms)])
+    rows, (low, high, mean, squares) = data.fold(_moments, (dtype, first_rows), op=_pool)
+
+    reach = float((high - low).max())
+    if max(-low.min(), high.max()) > _LARGEST or 0 < reach < _SMALLEST:
+        raise mpimr.InputError(
+            f"{name_of(data)}: rescale the values: squares of their distances overflow or vanish"
+        )
+    squares = np.maximum(squares, 0)
+    origin = np.where(np.abs(mean) > _FAR_FROM_ZERO * np.sqrt(squares / rows), mean, 0.0)
+    scale = math.ldexp(1.0, -math.frexp(np.maximum(high - origin, origin - low).max())[1])
+    return Space(rows, first_rows[:-1], dtype, mean, float(squares.sum()), origin, scale)
+
+
+def _form(partition: Any) -> tuple[int, int, bool]:
+    if not (
+        isinstance(partition, np.ndarray) and partition.ndim in (1, 2) and partition.dtype.kind in "biuf"
+    ):
+        what = (
+            f"{partition.dtype} {partition.shape}"
+            if isinstance(partition, np.ndarray)
+            else type(partition).__name__
+        )
+        raise mpimr.InputError(
+            f"k-means needs 2-D arrays of real numbers, but partition {mpimr.task().index} is {what}"
+        )
+    return len(partition), math.prod(partition.shape[1:]), partition.dtype.char == "f"
+
+
+def _moments(partition: Any, given: tuple[np.dtype[Any], Array]) -> tuple[int, Array | None]:
+    from mpimr.apps._kmeans.kernels import kernels
+
+    dtype, first_rows = given
+    if not len(partition):
+        return 0, None
+    points = as_points(partition, dtype)
+    moments = kernels(dtype).moments(points)
+    if not np.isfinite(moments).all() and (faults := np.argwhere(~np.isfinite(points))).size:
+        (row, column), task = faults[0], mpimr.task()
+        where = f"{task.source or 'the points'}, row {first_rows[task.index] + row} (counted from 0)"
+        raise mpimr.InputError(f"{where}: the value in column {column} is {points[row, column]}")
+    return len(points), moments
+
+
+def _pool(a: tuple[int, Any], b: tuple[int, Any]) -> tuple[int, Any]:
+    """Merge the moments of two sets of rows."""
+    (m, ours), (n, theirs) = a, b
+    if not (m and n):
+        return a if m else b
+    pooled = np.minimum(ours, theirs)
+    pooled[1] = np.maximum(ours[1], theirs[1])
+    with np.errstate(over="ignore", invalid="ignore"):  # such values are refused afterwards
+        gap = theirs[2] - ours[2]
+        pooled[2] = ours[2] + gap * (n / (m + n))
+        pooled[3] = ours[3] + theirs[3] + gap * gap * (m * n / (m + n))
+    return m + n, pooled

@@ -1,0 +1,148 @@
+"""Explicit vectors for numba kernels, where the loop vectoriser would not keep values in registers.
+
+A vector has a fixed number of lanes, and LLVM maps it to the registers that the CPU has. Offsets
+count the items of a C-contiguous array, and are not checked. These functions work only in kernels.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16  # of float32, in the vectors that load and splat give
+WIDE_LANES = 4  # of float64, in those that load_wide gives
+
+Emit = Callable[[Any, Any, Any, Any], Any]  # numba's (context, builder, signature, arguments)
+
+
+class _Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, item: Any, lanes: int) -> None:
+        super().__init__(f"{lanes} x {item}")
+        self.ir = ir.VectorType(item, lanes)
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, vector.ir)
+
+
+_NARROW = _Vector(ir.FloatType(), LANES)
+_WIDE = _Vector(ir.DoubleType(), WIDE_LANES)
+_INDEX = ir.IntType(32)
+
+
+def _primitive(describe: Callable[..., tuple[Any, Emit]]) -> Any:
+    return intrinsic(describe)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
+    first = builder.insert_element(empty, value, _INDEX(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INDEX, lanes), None))
+
+
+def _call(builder: Any, name: str, result: Any, arguments: list[Any], suffix: str = "") -> Any:
+    full = f"llvm.{name}.v{result.count}{result.element.intrinsic_name}{suffix}"
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, full), arguments)
+
+
+@_primitive
+def load(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
+    """``LANES`` items of a float32 array, or ``WIDE_LANES`` of a float64 one."""
+    vector = _NARROW if array.dtype == types.float32 else _WIDE
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, array, *arguments, vector.ir), align=4)
+
+    return vector(array, types.intp), emit
+
+
+@_primitive
+def load_wide(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
+    """``WIDE_LANES`` items of a float array, as float64."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        stored = ir.VectorType(context.get_data_type(array.dtype), WIDE_LANES)
+        items = builder.load(_address(context, builder, array, *arguments, stored), align=4)
+        return items if stored == _WIDE.ir else builder.fpext(items, _WIDE.ir)
+
+    return _WIDE(array, types.intp), emit
+
+
+@_primitive
+def store(_: Any, array: Any, offset: Any, vector: Any) -> tuple[Any, Emit]:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, array, *arguments[:2], vector.ir), align=4)
+
+    return types.void(array, types.intp, vector), emit
+
+
+@_primitive
+def prefetch(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
+    """Start to bring an item into the cache. An offset past the end does no harm."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        address = _address(context, builder, array, *arguments, ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])  # to read, keep, as data
+
+    return types.void(array, types.intp), emit
+
+
+@_primitive
+def splat(_: Any, value: Any) -> tuple[Any, Emit]:
+    """A number, as float32, in each of ``LANES`` lanes."""
+    return _NARROW(types.float32), lambda _, builder, __, arguments: _spread(builder, arguments[0], LANES)
+
+
+@_primitive
+def add_square(_: Any, total: Any, value: Any) -> tuple[Any, Emit]:
+    """``total + value * value``, fused where the CPU can."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return _call(builder, "fmuladd", total.ir, [arguments[1], arguments[1], arguments[0]])
+
+    return total(total, value), emit
+
+
+@_primitive
+def sqrt(_: Any, value: Any) -> tuple[Any, Emit]:
+    return value(value), lambda _, builder, __, arguments: _call(builder, "sqrt", value.ir, list(arguments))
+
+
+@_primitive
+def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> tuple[Any, Emit]:
+    """``then`` in the lanes where ``a < b``, and ``otherwise`` in the rest."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
+
+    return then(a, b, then, otherwise), emit
+
+
+def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+    @_primitive
+    def apply(_: Any, a: Any, b: Any) -> tuple[Any, Emit]:
+        return a(a, b), lambda _, builder, __, arguments: getattr(builder, instruction)(*arguments)
+
+    def choose(a, b):  # type: ignore[no-untyped-def]  # numba requires the lambda's very signature
+        return (lambda a, b: apply(a, b)) if isinstance(a, _Vector) and a == b else None
+
+    overload(operation)(choose)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
