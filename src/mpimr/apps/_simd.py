@@ -51,8 +51,8 @@ def _spread(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INDEX, lanes), None))
 
 
-def _call(builder: Any, name: str, result: Any, arguments: list[Any], suffix: str = "") -> Any:
-    full = f"llvm.{name}.v{result.count}{result.element.intrinsic_name}{suffix}"
+def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    full = f"llvm.{name}.v{result.count}{result.element.intrinsic_name}"
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, full), arguments)
 
@@ -108,13 +108,35 @@ def splat(_: Any, value: Any) -> tuple[Any, Emit]:
 
 
 @_primitive
-def add_square(_: Any, total: Any, value: Any) -> tuple[Any, Emit]:
-    """``total + value * value``, fused where the CPU can."""
+def gather(_: Any, array: Any, starts: Any, offset: Any, origin: Any, scale: Any) -> tuple[Any, Emit]:
+    """``(item - origin) * scale`` as float32, for the items ``offset`` after each of ``LANES`` starts.
+
+    The arithmetic is in float64, so that digits are not lost where the origin is far from zero.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        data = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[2]])
+        places = context.make_array(starts)(context, builder, arguments[1]).data
+        items = ir.Constant(ir.VectorType(context.get_data_type(array.dtype), LANES), ir.Undefined)
+        for lane in map(_INDEX, range(LANES)):
+            item = builder.load(builder.gep(data, [builder.load(builder.gep(places, [lane]))]))
+            items = builder.insert_element(items, item, lane)
+        if array.dtype == types.float32:
+            items = builder.fpext(items, ir.VectorType(ir.DoubleType(), LANES))
+        shifted = builder.fsub(items, _spread(builder, arguments[3], LANES))
+        return builder.fptrunc(builder.fmul(shifted, _spread(builder, arguments[4], LANES)), _NARROW.ir)
+
+    return _NARROW(array, starts, types.intp, types.float64, types.float64), emit
+
+
+@_primitive
+def add_product(_: Any, total: Any, a: Any, b: Any) -> tuple[Any, Emit]:
+    """``total + a * b``, fused where the CPU can."""
 
     def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return _call(builder, "fmuladd", total.ir, [arguments[1], arguments[1], arguments[0]])
+        return _call(builder, "fmuladd", total.ir, [*arguments[1:], arguments[0]])
 
-    return total(total, value), emit
+    return total(total, a, b), emit
 
 
 @_primitive
@@ -130,6 +152,17 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> tuple[Any, Emi
         return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
 
     return then(a, b, then, otherwise), emit
+
+
+@_primitive
+def not_positive(_: Any, value: Any) -> tuple[Any, Emit]:
+    """An integer whose bit i is set if lane i is zero, negative or NaN."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        lanes = builder.fcmp_unordered("<=", arguments[0], ir.Constant(value.ir, None))
+        return builder.zext(builder.bitcast(lanes, ir.IntType(value.ir.count)), ir.IntType(64))
+
+    return types.int64(value), emit
 
 
 def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:

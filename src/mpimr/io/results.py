@@ -76,13 +76,17 @@ def write_result(
     """Write named arrays or array handles to ``path``, whose ending chooses the format.
 
     ``.h5`` gets a data set for each array, and ``attributes`` on its root. ``.csv`` and ``.npy`` hold
-    one array alone; ``columns`` then replaces the header that a CSV file would get from its name.
+    one array, or several 1-D ones as named columns. ``columns`` replaces a CSV file's header.
     """
     check_output(path)
     kind = Path(path).suffix.lower()
     sources = {name: array if isinstance(array, Blocks) else _Whole(array) for name, array in arrays.items()}
     if kind not in _HDF5_ENDINGS and len(sources) != 1:
-        raise InputError(f"{path}: a {kind} file holds one array, not {len(sources)}; use .h5")
+        if len({source.shape for source in sources.values()}) != 1 or any(
+            len(s.shape) > 1 for s in sources.values()
+        ):
+            raise InputError(f"{path}: a {kind} file holds one array, or columns of one length; use .h5")
+        sources = {"the table": _Records(sources)}
     for name, source in sources.items():
         fields = [source.dtype[field] for field in source.dtype.names or ()]
         if any(dtype.kind not in ("biuf" if fields else "biufcSU") for dtype in fields or [source.dtype]):
@@ -107,6 +111,27 @@ class _Whole:
 
     def blocks(self) -> Iterator[NDArray[Any]]:
         yield self._array
+
+
+class _Records:
+    """Columns of one length, as one array with named fields."""
+
+    def __init__(self, columns: Mapping[str, Blocks]) -> None:
+        self._columns = columns
+        self.shape = next(iter(columns.values())).shape
+        self.dtype = np.dtype([(name, column.dtype) for name, column in columns.items()])
+
+    def blocks(self) -> Iterator[NDArray[Any]]:
+        streams = {name: column.blocks() for name, column in self._columns.items()}
+        ready = {name: np.empty(0) for name in streams}
+        left = self.shape[0]
+        while left:
+            ready = {name: block if len(block) else next(streams[name]) for name, block in ready.items()}
+            rows = np.empty(min(map(len, ready.values())), self.dtype)
+            for name, block in ready.items():
+                rows[name], ready[name] = block[: len(rows)], block[len(rows) :]
+            left -= len(rows)
+            yield rows
 
 
 def _write_hdf5(path: Path, sources: Mapping[str, Blocks], attributes: Mapping[str, Any]) -> None:

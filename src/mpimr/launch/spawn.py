@@ -37,6 +37,7 @@ _SCHEDULER_VARIABLES = (
 def spawn(job: Job, workers: int, time_limit: float = float("inf")) -> Any:
     """Run ``job`` on new ranks of this machine. None of them is left when this returns or raises."""
     launcher = mpiexec.find()
+    advice = f"try `{launcher} -n 2 hostname`, or name another launcher in MPIMR_MPIEXEC"
     nodes = os.environ.get("SLURM_JOB_NUM_NODES", "1")
     if nodes != "1" and not job.quiet:
         print(
@@ -49,15 +50,18 @@ def spawn(job: Job, workers: int, time_limit: float = float("inf")) -> Any:
         with _Ranks(folder, command) as ranks:
             try:
                 if not ranks.relay(time_limit):
-                    raise LaunchError(f"the ranks did not finish within {time_limit:g} s")
+                    raise LaunchError(f"the ranks did not finish within {time_limit:g} s; {advice}")
             except KeyboardInterrupt:
                 ranks.interrupt()
                 raise
         if not (folder / OUTCOME_FILE).exists():
-            raise LaunchError(
-                f"the ranks ended before main did ({launcher} gave status {ranks.status}): one of them crashed, "
-                "exited or was killed, perhaps for lack of memory. If none ever started, run `mpimr doctor`."
-            )
+            if (folder / DRIVER_FILE).exists():
+                cause = (
+                    "a rank crashed, exited or was killed before main was done, perhaps for lack of memory"
+                )
+            else:
+                cause = f"the ranks did not start; {advice}"
+            raise LaunchError(f"{cause} ({os.path.basename(launcher)} gave status {ranks.status})")
         return load_outcome(folder)
 
 

@@ -6,10 +6,10 @@ Two shortcuts avoid most of that work, and each is taken only where it provably 
 * Each point keeps a *margin*: a lower bound on how much farther every other center is than its own.
   When centers move, the margin shrinks by at most the own center's move plus the longest other one.
   While it stays positive, the point is skipped.
-* Other points are *screened* in float32, sixteen at a time. If the best and second-best distances
-  differ by more than their rounding errors can, the label stands, and the excess is the new margin.
+* Other points are screened in float32 (see ``screen``), which gives the label and a new margin for
+  all but those that are very nearly tied.
 
-The shortcuts work on ``(x - origin) * scale``, which is about 1 in size at most.
+Margins are in the units of ``(x - middle) * scale``.
 """
 
 import math
@@ -22,25 +22,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpimr.apps._jit import array, compile_kernel, helper
-from mpimr.apps._simd import (
-    LANES,
-    WIDE_LANES,
-    add_square,
-    if_less,
-    load,
-    load_wide,
-    prefetch,
-    splat,
-    sqrt,
-    store,
-)
+from mpimr.apps._kmeans.screen import ROUNDING, screen_by_differences, screen_by_products, tabulate
+from mpimr.apps._simd import LANES, WIDE_LANES, gather, load, load_wide, not_positive, store
 
 Array = NDArray[Any]
 
-_GROUP = 4  # centers screened together, so that each load of points serves several
 _CHUNK_ITEMS = 1 << 13  # of points, labelled and then summed while they are in the cache
-_ROUNDING = 2.0**-24  # of one float32 operation, relative
-_FAR = 1e37  # a squared distance that stands for all larger ones
 
 
 def _moments(points: Array) -> Array:
@@ -53,8 +40,8 @@ def _moments(points: Array) -> Array:
     for i in range(count):
         for f in range(width):
             value = np.float64(points[i, f])
-            low[f] = min(low[f], value)
-            high[f] = max(high[f], value)
+            low[f] = value if value < low[f] else low[f]
+            high[f] = value if value > high[f] else high[f]
             offset = value - points[0, f]  # small, however far the data is from zero
             total[f] += offset
             squares[f] += offset * offset
@@ -93,57 +80,27 @@ def _losses(centers: Array, previous: Array, scale: float) -> Array:
         longest = max(longest, move)
     losses = np.empty(len(centers), np.float32)
     for j in range(len(centers)):
-        losses[j] = (moves[j] + (runner_up if moves[j] == longest else longest)) * (1 + 4 * _ROUNDING)
+        losses[j] = (moves[j] + (runner_up if moves[j] == longest else longest)) * (1 + 4 * ROUNDING)
     return losses
 
 
 @helper
-def _screening_table(centers: Array, origin: Array, scale: float) -> Array:
-    """The centers in float32, by group, coordinate and member. The last group is filled from afar."""
-    k, width = centers.shape
-    table = np.empty(((k + _GROUP - 1) // _GROUP, width, _GROUP), np.float32)
-    for j in range(len(table) * _GROUP):
-        for f in range(width):
-            table[j // _GROUP, f, j % _GROUP] = (centers[j, f] - origin[f]) * scale if j < k else 1e19
-    return table
-
-
-@helper
-def _rank(distance: Any, index: int, best: Any, second: Any, label: Any) -> tuple[Any, Any, Any]:
-    loser = if_less(best, distance, distance, best)
-    return (
-        if_less(distance, best, distance, best),
-        if_less(loser, second, loser, second),
-        if_less(distance, best, splat(index), label),
-    )
-
-
-@helper
-def _screen(tile: Array, table: Array, found: Array) -> None:
-    """Give each of the points in ``tile`` (coordinate, lane) a label and a margin, in ``found``."""
-    width = len(tile)
-    best = second = splat(_FAR)
-    label = norm = splat(0)
-    for group in range(len(table)):
-        a = b = c = d = splat(0)
-        for f in range(width):
-            x = load(tile, f * LANES)
-            a = add_square(a, x - splat(table[group, f, 0]))
-            b = add_square(b, x - splat(table[group, f, 1]))
-            c = add_square(c, x - splat(table[group, f, 2]))
-            d = add_square(d, x - splat(table[group, f, 3]))
-        best, second, label = _rank(a, group * _GROUP, best, second, label)
-        best, second, label = _rank(b, group * _GROUP + 1, best, second, label)
-        best, second, label = _rank(c, group * _GROUP + 2, best, second, label)
-        best, second, label = _rank(d, group * _GROUP + 3, best, second, label)
-    for f in range(width):
-        norm = add_square(norm, load(tile, f * LANES))
-    # Rounding x and c to float32 moves a distance by at most u (2 |x| + distance). The arithmetic
-    # adds (width / 2 + a few) u of the distance, and underflow adds up to sqrt(width) 1e-19.
-    near, far = sqrt(best), sqrt(second)
-    error = (near + far) * splat((width + 16) * _ROUNDING) + sqrt(norm) * splat(5 * _ROUNDING)
-    store(found, 0, label)
-    store(found, LANES, far - near - error - splat(width * 1e-18))
+def _find_doubtful(
+    start: int, stop: int, labels: Array, margins: Array, losses: Array, rows: Array, count: int
+) -> int:
+    """Shrink the margins of ``start:stop``, and append the points that have none left to ``rows[:count]``."""
+    for i in range(np.uint64(start), np.uint64(stop)):  # unsigned, so that numba need not wrap indices
+        margins[i] = (margins[i] - losses[np.uint32(labels[i])]) * np.float32(1 - 4 * ROUNDING)
+    whole = stop - (stop - start) % LANES
+    for first in range(start, whole, LANES):
+        spent = not_positive(load(margins, first))
+        for lane in range(LANES if spent else 0):  # without a branch, which could not be predicted
+            rows[np.uint64(count)] = first + lane
+            count += (spent >> lane) & 1
+    for row in range(whole, stop):
+        rows[count] = row
+        count += not margins[row] > 0
+    return count
 
 
 @helper
@@ -155,7 +112,7 @@ def _settle(points: Array, i: int, centers: Array, scale: float) -> tuple[int, f
         second = min(second, max(best, distance))
         if distance < best:
             label, best = j, distance
-    return label, min((math.sqrt(second) * (1 - 4 * _ROUNDING) - math.sqrt(best)) * scale, 1.0)
+    return label, min((math.sqrt(second) * (1 - 4 * ROUNDING) - math.sqrt(best)) * scale, 1.0)
 
 
 @helper
@@ -193,6 +150,7 @@ def _assign(
     centers: Array,
     previous: Array,
     origin: Array,
+    middle: Array,
     scale: float,
     labels: Array,
     margins: Array,
@@ -212,28 +170,28 @@ def _assign(
     shift[width] = 1
 
     losses = _losses(centers, previous, scale)
-    table = _screening_table(centers, origin, scale)
+    table = tabulate(centers, middle, scale)
     chunk = max(_CHUNK_ITEMS // width, 16 * LANES)
     doubtful = np.empty(chunk + LANES, np.uint64)
     tile = np.zeros((width, LANES), np.float32)
     found = np.empty((2, LANES), np.float32)
+    starts = np.empty(LANES, np.int64)
     waiting = summed = 0
     for start in range(0, count, chunk):
         stop = min(start + chunk, count)
-        for i in range(np.uint64(start), np.uint64(stop)):
-            margin = (margins[i] - losses[np.uint32(labels[i])]) * np.float32(1 - 4 * _ROUNDING)
-            margins[i] = margin
-            doubtful[np.uint64(waiting)] = i
-            waiting += not margin > 0
+        waiting = _find_doubtful(start, stop, labels, margins, losses, doubtful, waiting)
         # Only full tiles are screened, but for the last. The points left over wait for the next chunk.
         ready = waiting if stop == count else waiting - waiting % LANES
         for first in range(0, ready, LANES):
             lanes = min(LANES, ready - first)
-            for lane in range(lanes):
-                i = doubtful[first + lane]
-                for f in range(width):
-                    tile[f, lane] = (points[i, f] - origin[f]) * scale
-            _screen(tile, table, found)
+            for lane in range(LANES):
+                starts[lane] = np.int64(doubtful[first + min(lane, lanes - 1)]) * width
+            for f in range(width):
+                store(tile, f * LANES, gather(points, starts, f, middle[f], scale))
+            screen_by_products(tile, table, found, points, starts[-1] + width)
+            unproven = not_positive(load(found, LANES))
+            if unproven & (unproven - 1):  # more than one
+                screen_by_differences(tile, table, found)
             for lane in range(lanes):
                 i = doubtful[first + lane]
                 if found[1, lane] > 0:
@@ -253,18 +211,17 @@ def _assign(
 class Kernels(NamedTuple):
     moments: Callable[[Array], Array]
     distances: Callable[[Array, Array, Array], Array]
-    assign: Callable[[Array, Array, Array, Array, float, Array, Array, bool], Array]
+    assign: Callable[[Array, Array, Array, Array, Array, float, Array, Array, bool], Array]
 
 
 @cache
 def kernels(dtype: np.dtype[Any]) -> Kernels:
     """The kernels for points of ``dtype``. Centers are float64, labels int32, margins float32."""
     points, centers = array(dtype, 2), array(np.float64, 2)
+    place = array(np.float64, 1)
     state = array(np.int32, 1, writable=True), array(np.float32, 1, writable=True)
     return Kernels(
         compile_kernel(_moments, points),
         compile_kernel(_distances, points, centers, array(np.int32, 1)),
-        compile_kernel(
-            _assign, points, centers, centers, array(np.float64, 1), numba.float64, *state, numba.boolean
-        ),
+        compile_kernel(_assign, points, centers, centers, place, place, numba.float64, *state, numba.boolean),
     )

@@ -8,11 +8,11 @@ import mpimr
 from mpimr.apps._kmeans.space import Array, Space, as_points
 
 # The part of a Space that workers need. A tuple of arrays and numbers is cheap to bind to a task.
-Frame = tuple[str, Array, float]
+Frame = tuple[str, Array, Array, float]
 
 
 def frame_of(space: Space) -> Frame:
-    return space.dtype.str, space.origin, space.scale
+    return space.dtype.str, space.origin, space.mean, space.scale
 
 
 class Labeller:
@@ -21,7 +21,7 @@ class Labeller:
     def __init__(self, frame: Frame, count: int) -> None:
         from mpimr.apps._kmeans.kernels import kernels  # numba: the driver never needs it
 
-        dtype, self._origin, self._scale = frame
+        dtype, *self._frame = frame
         self.dtype = np.dtype(dtype)
         self._kernels = kernels(self.dtype)
         self._centers: Array | None = None
@@ -36,7 +36,7 @@ class Labeller:
             self._margins[:] = self.labels[:] = 0
         self._centers = centers
         state = self.labels, self._margins
-        return self._kernels.assign(points, centers, previous, self._origin, self._scale, *state, summing)
+        return self._kernels.assign(points, centers, previous, *self._frame, *state, summing)
 
     def distances(self, points: Array, centers: Array) -> Array:
         """Update ``labels``, and return each point's squared distance to its center."""

@@ -22,8 +22,8 @@ class Space(NamedTuple):
     dtype: np.dtype[Any]
     mean: Array
     scatter: float  # the sum of squared distances to the mean
-    origin: Array
-    scale: float
+    origin: Array  # what sums are taken from
+    scale: float  # a power of two that brings the points within 1 of the mean
 
 
 def as_points(partition: Any, dtype: np.dtype[Any]) -> Array:
@@ -65,7 +65,7 @@ def survey(data: "mpimr.Dataset") -> Space:
         )
     squares = np.maximum(squares, 0)
     origin = np.where(np.abs(mean) > _FAR_FROM_ZERO * np.sqrt(squares / rows), mean, 0.0)
-    scale = math.ldexp(1.0, -math.frexp(np.maximum(high - origin, origin - low).max())[1])
+    scale = math.ldexp(1.0, -math.frexp(reach)[1])
     return Space(rows, first_rows[:-1], dtype, mean, float(squares.sum()), origin, scale)
 
 

@@ -1,0 +1,122 @@
+"""Finding the nearest center of sixteen points at once in float32, with a proof that it is the nearest.
+
+A *tile* holds the points by coordinate and lane. A screen gives each a label and a *margin*: how much
+farther every other center is, less all that rounding can have hidden. Where the margin is positive,
+the label is the one that exact arithmetic would give. All coordinates are ``(x - middle) * scale``,
+which is at most 1 in size for a point. Below, u is ``ROUNDING`` and d the number of coordinates.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpimr.apps._jit import helper
+from mpimr.apps._simd import LANES, add_product, if_less, load, prefetch, splat, sqrt, store
+
+Array = NDArray[Any]
+
+ROUNDING = 2.0**-24  # of one float32 operation, relative
+
+_GROUP = 4  # centers screened together, so that each load of points serves several
+_FAR = 1e37  # a squared distance that stands for all larger ones
+
+
+@helper
+def tabulate(centers: Array, middle: Array, scale: float) -> Array:
+    """-2 times the centers, by group, coordinate and member; and as a last coordinate their squared norms.
+
+    The last group is filled up with centers that are too far away to win.
+    """
+    k, width = centers.shape
+    table = np.empty(((k + _GROUP - 1) // _GROUP, width + 1, _GROUP), np.float32)
+    for j in range(len(table) * _GROUP):
+        norm = 0.0
+        for f in range(width):
+            value = np.float32((centers[j, f] - middle[f]) * scale if j < k else 1e19)
+            table[j // _GROUP, f, j % _GROUP] = -2 * value
+            norm += np.float64(value) * value
+        table[j // _GROUP, width, j % _GROUP] = norm
+    return table
+
+
+@helper
+def screen_by_products(tile: Array, table: Array, found: Array, points: Array, ahead: int) -> None:
+    """Screen by |c|^2 - 2 x.c, one operation a term, while fetching ``points`` from the item ``ahead``.
+
+    Adding |x|^2 gives the squared distance to within (d + 2) u (|x| + |c|)^2, and as |c| is at most
+    |x| + distance, to within (d + 2) u (8 |x|^2 + 2 distance^2). That is too coarse only for centers
+    that are very close together and far from the middle.
+    """
+    width = len(tile)
+    line = 64 // points.itemsize
+    lines = min(2 * LANES * width // (line * len(table)) + 1, width)
+    best = second = splat(_FAR)
+    label = splat(0)
+    for group in range(len(table)):
+        for _ in range(lines):
+            prefetch(points, ahead)
+            ahead += line
+        a, b = splat(table[group, width, 0]), splat(table[group, width, 1])
+        c, d = splat(table[group, width, 2]), splat(table[group, width, 3])
+        for f in range(width):
+            x = load(tile, f * LANES)
+            a = add_product(a, x, splat(table[group, f, 0]))
+            b = add_product(b, x, splat(table[group, f, 1]))
+            c = add_product(c, x, splat(table[group, f, 2]))
+            d = add_product(d, x, splat(table[group, f, 3]))
+        best, second, label = _rank(a, group * _GROUP, best, second, label)
+        best, second, label = _rank(b, group * _GROUP + 1, best, second, label)
+        best, second, label = _rank(c, group * _GROUP + 2, best, second, label)
+        best, second, label = _rank(d, group * _GROUP + 3, best, second, label)
+    norm = _squared_norms(tile)
+    doubt = norm * splat((width + 4) * 9 * ROUNDING) + splat(width * 1e-36)
+    _conclude(best + norm + doubt, second + norm - doubt, label, norm, width, found)
+
+
+@helper
+def screen_by_differences(tile: Array, table: Array, found: Array) -> None:
+    """Screen by the sum of (x - c)^2: twice the work, but its error shrinks with the distance."""
+    width = len(tile)
+    best = second = splat(_FAR)
+    label = splat(0)
+    for j in range(len(table) * _GROUP):
+        total = splat(0)
+        for f in range(width):
+            difference = add_product(
+                load(tile, f * LANES), splat(table[j // _GROUP, f, j % _GROUP]), splat(0.5)
+            )
+            total = add_product(total, difference, difference)
+        best, second, label = _rank(total, j, best, second, label)
+    _conclude(best, second, label, _squared_norms(tile), width, found)
+
+
+@helper
+def _rank(distance: Any, index: int, best: Any, second: Any, label: Any) -> tuple[Any, Any, Any]:
+    loser = if_less(best, distance, distance, best)
+    return (
+        if_less(distance, best, distance, best),
+        if_less(loser, second, loser, second),
+        if_less(distance, best, splat(index), label),
+    )
+
+
+@helper
+def _squared_norms(tile: Array) -> Any:
+    norm = splat(0)
+    for f in range(len(tile)):
+        norm = add_product(norm, load(tile, f * LANES), load(tile, f * LANES))
+    return norm
+
+
+@helper
+def _conclude(best: Any, second: Any, label: Any, norm: Any, width: int, found: Array) -> None:
+    """Store labels in the first row of ``found``, and margins, which may be NaN, in the second.
+
+    Rounding x and c to float32 moves a distance by at most u (2 |x| + distance). The arithmetic adds
+    (d + a few) u of the distance, and underflow less than d 1e-18.
+    """
+    near, far = sqrt(best), sqrt(second)
+    error = (near + far) * splat((width + 16) * ROUNDING) + sqrt(norm) * splat(5 * ROUNDING)
+    store(found, 0, label)
+    store(found, LANES, far - near - error - splat(width * 1e-18))

@@ -1,0 +1,61 @@
+"""The ``mpimr`` command: parse, call, print."""
+
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+import mpimr
+from mpimr.cli import doctor, kmeans, script
+from mpimr.launch.environment import is_first_rank
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("kmeans")(kmeans.command)
+app.command("run", context_settings={"allow_interspersed_args": False})(script.command)
+app.command("doctor")(doctor.command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mpimr {mpimr.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Iterative MapReduce on MPI.
+
+    A job starts its own ranks, or uses those of mpiexec or srun. Exit status: 0 done, 1 failed,
+    2 bad usage or bad input, 130 interrupted.
+    """
+
+
+def main() -> NoReturn:
+    try:
+        app(prog_name="mpimr")
+    except mpimr.InputError as error:
+        _fail(error, 2)
+    except mpimr.LaunchError as error:
+        _fail(error, 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(0)
+
+
+def _fail(error: Exception, status: int) -> NoReturn:
+    # What every rank finds wrong, one says. The others leave quietly, lest the launcher cut it off.
+    if not is_first_rank():
+        sys.exit(0)
+    print(f"mpimr: {error}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,23 @@
+"""``mpimr doctor``."""
+
+import json
+
+import typer
+
+from mpimr.cli import options
+
+
+def command(workers: options.Workers = None, as_json: options.Json = False) -> None:
+    """Check MPI: report the library, the launcher and the hosts, and run a test round."""
+    from mpimr.launch.doctor import examine
+
+    findings = examine(workers)
+    if findings is None:  # not rank 0
+        return
+    healthy = all(finding.ok for finding in findings)
+    if as_json:
+        print(json.dumps({"ok": healthy, "findings": [finding._asdict() for finding in findings]}))
+    else:
+        for topic, ok, text in findings:
+            print(f"{'ok' if ok else 'PROBLEM':8}{topic:13}{text}")
+    raise typer.Exit(0 if healthy else 1)

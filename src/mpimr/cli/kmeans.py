@@ -1,0 +1,100 @@
+"""``mpimr kmeans``: its options and its summary."""
+
+import json
+from functools import partial
+from typing import Annotated, Any
+
+from typer import Option
+
+import mpimr
+from mpimr.cli import kmeans_job, options
+
+_MOST_CLUSTERS, _MOST_COLUMNS = 20, 6  # in the summary
+
+
+def command(
+    tables: options.Tables,
+    k: Annotated[int, Option("-k", "--clusters", metavar="K", help="The number of clusters.")],
+    init: Annotated[str | None, Option(metavar="FILE", help="Start from these K centers.")] = None,
+    max_iter: Annotated[int, Option(metavar="N", help="The most iterations.")] = 300,
+    tol: Annotated[
+        float, Option(metavar="X", help="Stop when centers move this little, relative to the variance.")
+    ] = 1e-4,
+    seed: Annotated[int, Option(metavar="N", help="The seed of the random start.")] = 0,
+    n_init: Annotated[int, Option(metavar="N", help="Keep the best of this many random starts.")] = 1,
+    output: options.Output = None,
+    centers: Annotated[
+        str | None, Option(metavar="FILE", help="Write the centers alone: .h5, .csv or .npy.")
+    ] = None,
+    as_json: options.Json = False,
+    plot: options.Plot = None,
+    quiet: options.Quiet = False,
+    workers: options.Workers = None,
+    partitions: options.Partitions = None,
+    columns: options.Columns = None,
+    skip_rows: options.SkipRows = 0,
+    dataset: options.DatasetName = None,
+    drop_missing: options.DropMissing = False,
+    header: options.Header = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Cluster the rows of a table by k-means.
+
+    An .h5 result has the centers and the labels; a .csv or .npy result has the labels.
+    """
+    table = {
+        "paths": tables,
+        "columns": options.column_list(columns),
+        "skip_rows": skip_rows,
+        "dataset": dataset,
+        "drop_missing": drop_missing,
+        "header": header,
+        "delimiter": delimiter,
+        "decimal": decimal,
+        "encoding": encoding,
+    }
+    fit = {
+        "k": k,
+        "init": init,
+        "max_iter": max_iter,
+        "tol": tol,
+        "seed": seed,
+        "n_init": n_init,
+        "plot": plot,
+    }
+    job = partial(
+        kmeans_job.main, table=table, partitions=partitions, fit=fit, output=output, centers=centers
+    )
+    summary = mpimr.run(job, workers=workers, quiet=quiet)
+    if summary is not None:
+        print(json.dumps(summary) if as_json else _readable(summary))
+
+
+def _readable(summary: dict[str, Any]) -> str:
+    names, k = summary["columns"], summary["k"]
+    dropped = f" ({summary['dropped_rows']:,} more dropped)" if summary["dropped_rows"] else ""
+    more = ["..."] * (len(names) > _MOST_COLUMNS)
+    # Names come from the input, so they must not reach the terminal with control characters.
+    rows = [["cluster", "size", *(repr(name)[1:-1][:20] for name in names[:_MOST_COLUMNS]), *more]]
+    for number in range(min(k, _MOST_CLUSTERS)):
+        center = (f"{value:.6g}" for value in summary["centers"][number][:_MOST_COLUMNS])
+        rows.append([str(number), f"{summary['sizes'][number]:,}", *center, *more])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        [
+            f"rows        {summary['rows']:,}{dropped}",
+            f"columns     {len(names):,}",
+            f"iterations  {summary['iterations']} ({'converged' if summary['converged'] else 'not converged'})",
+            f"inertia     {summary['inertia']:.10g}",
+            *(f"wrote       {path}" for path in summary["written"]),
+            "",
+            *("  ".join(map(str.rjust, row, widths)) for row in rows),
+            *(
+                [f"and {k - _MOST_CLUSTERS} more: --json and --centers give all"]
+                if k > _MOST_CLUSTERS
+                else []
+            ),
+        ]
+    )

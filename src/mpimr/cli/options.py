@@ -1,0 +1,57 @@
+"""The options that jobs have in common."""
+
+import re
+from typing import Annotated
+
+from typer import Argument, Option
+
+Workers = Annotated[
+    int | None,
+    Option(
+        "--workers", "-w", metavar="N", help="Workers to start; 0 runs in one process.  [default: one a core]"
+    ),
+]
+Partitions = Annotated[
+    int | None, Option(metavar="N", help="Pieces to cut the input into.  [default: by its size]")
+]
+Output = Annotated[
+    str | None, Option("--output", "-o", metavar="FILE", help="Write the result: .h5, .csv or .npy.")
+]
+Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
+Plot = Annotated[str | None, Option(metavar="FILE", help="Draw a picture: .png, .pdf, .svg or .jpg.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress, notes or warnings.")]
+
+Tables = Annotated[
+    list[str],
+    Argument(metavar="TABLE...", help="Delimited text, .npy, HDF5 or Parquet: files, globs or folders."),
+]
+Columns = Annotated[
+    str | None,
+    Option(
+        metavar="LIST", help="Names, or positions from 0, such as x,y or 1-9.  [default: all with numbers]"
+    ),
+]
+SkipRows = Annotated[int, Option(metavar="N", help="Lines or rows to pass over at the top of each file.")]
+DatasetName = Annotated[
+    str | None, Option("--dataset", metavar="NAME", help="The array to read in an HDF5 file.")
+]
+DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out rows that have a missing value.")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")
+]
+Delimiter = Annotated[
+    str | None, Option(metavar="CHAR", help="What separates fields: a character, tab or space.")
+]
+Decimal = Annotated[str | None, Option(metavar="CHAR", help="The decimal mark: a point or a comma.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The encoding of text files.")]
+
+
+def column_list(text: str | None) -> list[str | int] | None:
+    """Split ``--columns``. A range is always of positions; anything else may be a name."""
+    if text is None:
+        return None
+    columns: list[str | int] = []
+    for item in map(str.strip, text.split(",")):
+        ends = re.fullmatch(r"(\d{1,6})-(\d{1,6})", item)
+        columns += range(int(ends[1]), int(ends[2]) + 1) if ends and int(ends[1]) <= int(ends[2]) else [item]
+    return columns

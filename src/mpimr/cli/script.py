@@ -1,0 +1,31 @@
+"""``mpimr run``."""
+
+import os
+import runpy
+import sys
+from typing import Annotated
+
+from typer import Argument
+
+import mpimr
+from mpimr.cli import options
+
+
+def command(
+    script: Annotated[str, Argument(metavar="SCRIPT", help="A Python script that calls mpimr.run.")],
+    arguments: Annotated[
+        list[str] | None, Argument(metavar="[ARGS]...", help="Passed to the script.")
+    ] = None,
+    workers: options.Workers = None,
+) -> None:
+    """Run a script, with a default number of workers and one-line errors for bad input.
+
+    Options go before SCRIPT; all that follows it is the script's own.
+    """
+    if not os.path.isfile(script):
+        raise mpimr.InputError(f"{script}: no such file")
+    if workers is not None:
+        os.environ["MPIMR_WORKERS"] = str(workers)
+    sys.argv = [script, *(arguments or [])]
+    sys.path.insert(0, os.path.dirname(os.path.abspath(script)))
+    runpy.run_path(script, run_name="__main__")
