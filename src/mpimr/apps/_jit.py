@@ -41,12 +41,33 @@ def compile_kernel(fn: Function, *argument_types: Any) -> Function:
         # numba reads this setting when it makes a dispatcher, and the user's own kernels need it back.
         previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            return numba.njit([argument_types], cache=True, **_OPTIONS)(fn)  # type: ignore[no-any-return]
+            cached = _load_directly(fn, argument_types)
+            return cached or numba.njit([argument_types], cache=True, **_OPTIONS)(fn)  # type: ignore[no-any-return]
         except Exception:  # a damaged file or a full disk; any other fault recurs below
             shutil.rmtree(folder, ignore_errors=True)
         finally:
             numba.config.CACHE_DIR = previous
     return numba.njit([argument_types], **_OPTIONS)(fn)  # type: ignore[no-any-return]
+
+
+def _load_directly(fn: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
+    """Load a cached kernel without first preparing numba to compile, which takes half a second.
+
+    That needs numba's internals. If they have changed, or nothing is cached, return ``None``.
+    """
+    try:
+        from numba.core.runtime import rtsys
+
+        dispatcher = numba.njit(cache=True, **_OPTIONS)(fn)
+        rtsys.initialize(dispatcher.targetctx)
+        compiled = dispatcher._cache._load_overload(argument_types, dispatcher.targetctx)
+        if compiled is None:
+            return None
+        dispatcher.add_overload(compiled)
+        dispatcher.disable_compile()
+    except (AttributeError, ImportError, TypeError):
+        return None
+    return dispatcher
 
 
 def _folder(variant: str) -> Path | None:

@@ -179,7 +179,7 @@ class Worker:
         return self._unsent.first, [_pack_result(self._unsent.form)]
 
     def _agree(self, parcels: list[Parcel], dataset: int, op: str, kind: int) -> None:
-        tally = self._unsent
+        tally, self._unsent = self._unsent, Tally(Op.SUM)
         layout = Layout(_OPS[op], unpack(parcels[0]))
         self._shares[dataset].agreements[kind] = layout, tally.form
         try:
