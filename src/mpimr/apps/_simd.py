@@ -40,7 +40,8 @@ def _primitive(describe: Callable[..., tuple[Any, Emit]]) -> Any:
     return intrinsic(describe)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any) -> Any:
+def _address(context: Any, builder: Any, array_type: Any, arguments: Any, vector: Any) -> Any:
+    array, offset = arguments[:2]
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
@@ -63,7 +64,7 @@ def load(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
     vector = _NARROW if array.dtype == types.float32 else _WIDE
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, *arguments, vector.ir), align=4)
+        return builder.load(_address(context, builder, array, arguments, vector.ir), align=4)
 
     return vector(array, types.intp), emit
 
@@ -74,7 +75,7 @@ def load_wide(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         stored = ir.VectorType(context.get_data_type(array.dtype), WIDE_LANES)
-        items = builder.load(_address(context, builder, array, *arguments, stored), align=4)
+        items = builder.load(_address(context, builder, array, arguments, stored), align=4)
         return items if stored == _WIDE.ir else builder.fpext(items, _WIDE.ir)
 
     return _WIDE(array, types.intp), emit
@@ -83,7 +84,7 @@ def load_wide(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
 @_primitive
 def store(_: Any, array: Any, offset: Any, vector: Any) -> tuple[Any, Emit]:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(context, builder, array, *arguments[:2], vector.ir), align=4)
+        builder.store(arguments[2], _address(context, builder, array, arguments, vector.ir), align=4)
 
     return types.void(array, types.intp, vector), emit
 
@@ -93,7 +94,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
     """Start to bring an item into the cache. An offset past the end does no harm."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        address = _address(context, builder, array, *arguments, ir.IntType(8))
+        address = _address(context, builder, array, arguments, ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])  # to read, keep, as data

@@ -43,7 +43,9 @@ def _options(
 
 def main() -> NoReturn:
     try:
-        app(prog_name="mpimr")
+        app(prog_name="mpimr", standalone_mode=is_first_rank())
+    except typer.TyperException as error:  # bad usage, which typer has shown itself on the first rank
+        _fail(error, 2)
     except mpimr.InputError as error:
         _fail(error, 2)
     except mpimr.LaunchError as error:

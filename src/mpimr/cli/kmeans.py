@@ -86,7 +86,7 @@ def _readable(summary: dict[str, Any]) -> str:
         [
             f"rows        {summary['rows']:,}{dropped}",
             f"columns     {len(names):,}",
-            f"iterations  {summary['iterations']} ({'converged' if summary['converged'] else 'not converged'})",
+            f"iterations  {summary['iterations']} ({'' if summary['converged'] else 'not '}converged)",
             f"inertia     {summary['inertia']:.10g}",
             *(f"wrote       {path}" for path in summary["written"]),
             "",

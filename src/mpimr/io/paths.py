@@ -22,8 +22,8 @@ def expand(paths: Paths, endings: Collection[str]) -> tuple[list[str], list[str]
     if not names:
         raise InputError("no input files were given")
     files, passed_over = [], []
-    for name in map(os.fspath, names):
-        for match in _matches(os.path.expanduser(name)):
+    for name in names:
+        for match in _matches(os.path.expanduser(os.fspath(name))):
             if os.path.isdir(match):
                 found = _below(match)
                 known = {path for path in found if ending(path) in endings} or set(found)

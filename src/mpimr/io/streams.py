@@ -24,13 +24,14 @@ _COMPRESSIONS: dict[bytes, Callable[[str], Any]] = {
 @contextmanager
 def reading(path: str, *more: type[Exception]) -> Iterator[None]:
     """Turn the errors that an unreadable or damaged file causes into ``InputError``."""
+    expected: tuple[type[Exception], ...] = (OSError, zlib.error, lzma.LZMAError, UnicodeError, *more)
     try:
         yield
     except InputError:
         raise
     except EOFError:
         raise InputError(f"{path}: the file is cut off") from None
-    except (OSError, zlib.error, lzma.LZMAError, UnicodeError, *more) as error:
+    except expected as error:
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise InputError(f"{path}: cannot be read: {' '.join(reason.split())}") from None
 

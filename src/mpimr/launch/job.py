@@ -34,6 +34,9 @@ def save_error(folder: Path, error: BaseException) -> None:
     import cloudpickle
     from tblib import pickling_support
 
+    if isinstance(error, SystemExit):  # which needs no traceback, and whose code tblib would lose
+        _save(folder, True, SystemExit(error.code))
+        return
     text = "".join(traceback.format_exception(error))
     try:
         pickling_support.install(error)

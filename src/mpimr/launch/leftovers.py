@@ -8,9 +8,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Self
 
 from mpimr.launch.processes import adopt_orphans, descendants, kill_descendants
+from mpimr.launch.sweeper import Sweeper
 from mpimr.transport.world import finalize
 
 _THREAD_GRACE_SECONDS = 1.0
@@ -19,20 +20,31 @@ _THREAD_GRACE_SECONDS = 1.0
 class Leftovers:
     """Notes what runs in and under this process now, to tell later what user code added."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_rank: bool) -> None:
         self._threads = set(threading.enumerate())
         self._children = descendants() if _has_children() else []
+        self._sweeper = Sweeper() if on_rank else None
         adopt_orphans()
 
-    def kill_processes(self) -> None:
-        if _has_children():
-            kill_descendants(spare=self._children)
+    def __enter__(self) -> Self:
+        return self
 
-    def release(self) -> None:
+    def __exit__(self, *_: object) -> None:
+        self._dismiss_sweeper()
         adopt_orphans(False)
 
-    def abandon_threads(self, status: int) -> None:
-        """Exit with ``status`` when the script ends, if those threads would keep the process alive."""
+    def clear(self, status: int) -> None:
+        """Kill the new processes. If new threads hold up the script's end, exit with ``status``."""
+        self._dismiss_sweeper()
+        if _has_children():
+            kill_descendants(spare=self._children)
+        self._abandon_threads(status)
+
+    def _dismiss_sweeper(self) -> None:
+        if self._sweeper is not None:
+            self._sweeper.dismiss()
+
+    def _abandon_threads(self, status: int) -> None:
         threads = [thread for thread in set(threading.enumerate()) - self._threads if not thread.daemon]
         if threads:
             # Python joins threads before it runs atexit's functions; this hook alone comes earlier.
@@ -82,4 +94,4 @@ def _exit_despite(threads: list[threading.Thread], status: int) -> None:
         flush_output()
         kill_descendants()
         finalize()
-        os._exit(1 if hasattr(sys, "last_value") else status)
+        os._exit(status or hasattr(sys, "last_value"))  # which an uncaught exception sets

@@ -1,13 +1,21 @@
-"""Finding and ending the processes that a rank or a launcher started."""
+"""Starting helper processes, and finding and ending descendants."""
 
 import ctypes
 import sys
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
+
+
+def python_running(module: str) -> list[str]:
+    """The command that calls ``main`` of a module here, even if only this process has mpimr on its path."""
+    root = str(Path(__file__).parents[2])
+    code = f"import sys; sys.path.append({root!r}); from mpimr.launch.{module} import main; main()"
+    return [sys.executable, "-P", "-c", code]
 
 
 def adopt_orphans(adopt: bool = True) -> None:
@@ -16,25 +24,25 @@ def adopt_orphans(adopt: bool = True) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
 
 
-def descendants(pid: int | None = None) -> list[Any]:
-    """The live descendants of a process, by default this one, as ``psutil.Process`` objects."""
+def descendants() -> list[Any]:
+    """The live descendants of this process, as ``psutil.Process`` objects."""
     import psutil
 
     found = []
     with suppress(psutil.Error):
-        for process in psutil.Process(pid).children(recursive=True):
+        for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
                     found.append(process)
     return found
 
 
-def kill_descendants(pid: int | None = None, spare: Collection[Any] = ()) -> None:
+def kill_descendants(spare: Collection[Any] = ()) -> None:
     """Kill them, again and again, until none is left or two seconds have passed."""
     import psutil
 
     deadline = time.monotonic() + 2
-    while (victims := [p for p in descendants(pid) if p not in spare]) and time.monotonic() < deadline:
+    while (victims := [p for p in descendants() if p not in spare]) and time.monotonic() < deadline:
         for victim in victims:
             with suppress(psutil.Error):
                 victim.kill()

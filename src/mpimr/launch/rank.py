@@ -6,13 +6,14 @@ import pickle
 import sys
 import time
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from mpimr._errors import LaunchError
 from mpimr.launch.job import ABORT_FILE, DRIVER_FILE, JOB_FILE, save_error, save_result
 from mpimr.launch.leftovers import flush_output
 from mpimr.launch.run import inside_run
-from mpimr.launch.session import Terminated, join_world, run_on_ranks, serve_as_worker
+from mpimr.launch.session import Terminated, join_world, run_on_ranks, serve
+from mpimr.transport.world import World
 
 
 def main() -> None:
@@ -30,10 +31,10 @@ def main() -> None:
             if world.rank == 0:
                 _drive(folder, file, world)
             else:
-                serve_as_worker(world)
+                serve(world)
 
 
-def _drive(folder: Path, file: io.BufferedReader, world: Any) -> None:
+def _drive(folder: Path, file: io.BufferedReader, world: World) -> None:
     def abort(error: BaseException) -> NoReturn:
         flush_output()
         if isinstance(error, Terminated):  # the launcher is ending the job, and knows why

@@ -7,7 +7,8 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 from mpimr._errors import InputError, LaunchError, TaskError
@@ -15,7 +16,6 @@ from mpimr.launch import environment, mpiexec
 from mpimr.launch.cores import one_thread, own_core
 from mpimr.launch.job import Job
 from mpimr.launch.leftovers import Leftovers, flush_output, handling
-from mpimr.launch.processes import kill_descendants
 from mpimr.runtime import commands
 from mpimr.runtime.driver import Driver
 from mpimr.runtime.failure import without_plumbing
@@ -30,10 +30,6 @@ Abort = Callable[[BaseException], NoReturn]
 
 class Terminated(SystemExit):
     """Raised by SIGTERM, so that ``main`` unwinds and its unfinished files are removed."""
-
-
-def terminate(*_: object) -> NoReturn:
-    raise Terminated(128 + signal.SIGTERM)
 
 
 def join_world(comm: Any = None) -> World:
@@ -52,10 +48,14 @@ def run_in_process(job: Job) -> Any:
     link = LocalLink()
     link.handler = Worker(link).handle
     rounds = Rounds(link, in_process=True)
-    try:
-        return _call_main(job, Driver(rounds, 0, job.quiet, job.terminal_columns))
-    finally:
-        rounds.close()
+    with Leftovers(on_rank=False) as leftovers:
+        try:
+            return _call_main(job, Driver(rounds, 0, job.quiet, job.terminal_columns))
+        except BaseException as error:
+            leftovers.clear(_status(error))
+            raise
+        finally:
+            rounds.close()
 
 
 def run_on_ranks(job: Job, world: World, workers: int | None, abort: Abort | None = None) -> Any:
@@ -63,19 +63,46 @@ def run_on_ranks(job: Job, world: World, workers: int | None, abort: Abort | Non
     if world.size == 1 or workers == 0:
         return run_in_process(job) if world.rank == 0 else None
     if world.rank != 0:
-        return serve_as_worker(world)
-    with _seated(world) as (leftovers, neighbours):
-        return _drive(job, world, workers, leftovers, abort or _abort_by_mpi(world, neighbours))
+        return serve(world)
+    with _seated(world) as leftovers:
+        rounds = Rounds(world.driver_end(), in_process=False)
+        driver = Driver(rounds, rounds.workers, job.quiet, job.terminal_columns)
+        if workers not in (None, rounds.workers):
+            driver.note(f"warning: using the {rounds.workers} workers that were launched, not {workers}")
+        try:
+            with handling(signal.SIGINT, rounds.interrupt), handling(signal.SIGTERM, _terminate):
+                result = _call_main(job, driver)
+                while not rounds.stop():  # main caught a failure, and another task of that round goes on
+                    if rounds.torn:
+                        raise LaunchError("main returned, but an exception had cut off one of its rounds")
+                    driver.note("waiting for a task of a failed round to end")
+        except BaseException as error:
+            leftovers.clear(_status(error))
+            if isinstance(error, Terminated) or not rounds.stop():
+                (abort or partial(_abort_by_mpi, world))(error)
+            raise
+    return result
 
 
-def serve_as_worker(world: World) -> None:
-    with _seated(world) as (leftovers, _):
-        _serve(world, leftovers)
+def serve(world: World) -> None:
+    """Be a worker until the driver stops."""
+    with _seated(world) as leftovers:
+        link = world.worker_end()
+        worker = Worker(link)
+        try:
+            # Ctrl-C is the driver's to act on. A handler, unlike SIG_IGN, is not passed on to children.
+            with handling(signal.SIGINT, lambda *_: None):
+                while (command := link.receive())[0][0] != commands.STOP:
+                    worker.handle(*command)
+        except BaseException as error:  # not a task's, which is reported: the link can no longer be trusted
+            _abort_by_mpi(world, error)
+        flush_output()
+        leftovers.clear(0)
 
 
 @contextmanager
-def _seated(world: World) -> Iterator[tuple[Leftovers, list[int]]]:
-    """Meet the other ranks and prepare this process. Gives the ids of the others on this host."""
+def _seated(world: World) -> Iterator[Leftovers]:
+    """Meet the other ranks, and prepare this process for the run."""
     if not world.open():
         if world.rank == 0:
             raise LaunchError(
@@ -84,14 +111,9 @@ def _seated(world: World) -> Iterator[tuple[Leftovers, list[int]]]:
         raise SystemExit(0)  # the rank that left has said why, and its status will be the job's
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # an abort would drop what is buffered
-    host = world.on_this_host((os.getpid(), environment.allowed_cores()))
-    leftovers = Leftovers()
-    try:
-        with one_thread(), own_core(world.rank, {rank: cores for rank, (_, cores) in host.items()}):
-            yield leftovers, [pid for rank, (pid, _) in host.items() if rank != world.rank]
-    finally:
-        leftovers.release()
-        world.close()
+    cores = world.on_this_host(environment.allowed_cores())
+    with closing(world), Leftovers(on_rank=True) as leftovers, one_thread(), own_core(world.rank, cores):
+        yield leftovers
 
 
 def _call_main(job: Job, driver: Driver) -> Any:
@@ -101,76 +123,31 @@ def _call_main(job: Job, driver: Driver) -> Any:
         error.__traceback__ = without_plumbing(error.__traceback__)
         raise
     except SystemExit as error:
-        if error.code in (None, 0):
-            raise RuntimeError(
-                "main called sys.exit before the run was done; return from it instead"
-            ).with_traceback(error.__traceback__) from None
-        if not isinstance(error, Terminated):
-            traceback.print_exception(error)  # Python would not say where it came from
+        if error.code in (None, 0):  # a run that did not finish must not look as if it had
+            early = RuntimeError("main called sys.exit before the run was done; return from it instead")
+            raise early.with_traceback(error.__traceback__) from None
+        if isinstance(error.code, int) and not isinstance(error, Terminated):
+            traceback.print_exception(error)  # Python would exit without a word
         raise
     driver._conclude()
     return result
 
 
-def _drive(job: Job, world: World, workers: int | None, leftovers: Leftovers, abort: Abort) -> Any:
-    rounds = Rounds(world.driver_end(), in_process=False)
-    driver = Driver(rounds, rounds.workers, job.quiet, job.terminal_columns)
-    if workers not in (None, rounds.workers):
-        driver.note(f"warning: using the {rounds.workers} workers that were launched, not {workers}")
-    try:
-        with handling(signal.SIGINT, rounds.interrupt), handling(signal.SIGTERM, terminate):
-            result = _call_main(job, driver)
-            while not rounds.stop():  # main caught a failure, and another task of that round goes on
-                if rounds.torn:
-                    raise LaunchError("main returned, but an exception had cut off one of its rounds")
-                driver.note("waiting for a task of a failed round to end")
-    except BaseException as error:
-        leftovers.kill_processes()
-        leftovers.abandon_threads(_status(error))
-        if isinstance(error, Terminated) or not rounds.stop():
-            abort(error)
-        raise
-    return result
+def _terminate(*_: object) -> NoReturn:
+    raise Terminated(128 + signal.SIGTERM)
 
 
-def _serve(world: World, leftovers: Leftovers) -> None:
-    def die(*_: object) -> None:
-        leftovers.kill_processes()
+def _abort_by_mpi(world: World, error: BaseException) -> NoReturn:
+    if isinstance(error, Terminated):  # the launcher is ending the others already
         flush_output()
-        os._exit(128 + signal.SIGTERM)
-
-    link = world.worker_end()
-    worker = Worker(link)
-    try:
-        # Ctrl-C is the driver's to act on. A handler, unlike SIG_IGN, is not passed on to children.
-        with handling(signal.SIGINT, lambda *_: None), handling(signal.SIGTERM, die):
-            while (command := link.receive())[0][0] != commands.STOP:
-                worker.handle(*command)
-    except BaseException:  # not the user's error, which handle reports: the link can no longer be trusted
-        traceback.print_exc()
-        flush_output()
-        leftovers.kill_processes()
-        world.abort(1)
+        os._exit(_status(error))
+    if isinstance(error, InputError) or (isinstance(error, SystemExit) and not isinstance(error.code, int)):
+        print(f"mpimr: {error}", file=sys.stderr)
+    elif not isinstance(error, SystemExit):
+        traceback.print_exception(error)
     flush_output()
-    leftovers.kill_processes()
-    leftovers.abandon_threads(0)
-
-
-def _abort_by_mpi(world: World, neighbours: list[int]) -> Abort:
-    def abort(error: BaseException) -> NoReturn:
-        if isinstance(error, InputError):
-            print(f"mpimr: {error}", file=sys.stderr)
-        elif not isinstance(error, SystemExit):
-            traceback.print_exception(error)
-        flush_output()
-        if isinstance(error, Terminated):  # the launcher is ending the others already
-            os._exit(_status(error))
-        for pid in neighbours:  # a launcher kills its ranks, but not children that left their group
-            kill_descendants(pid)
-        time.sleep(0.2)  # for the launcher to forward the output
-        world.abort(_status(error))
-
-    return abort
+    time.sleep(0.2)  # for the launcher to forward the output
+    world.abort(_status(error))
 
 
 def _status(error: BaseException) -> int:

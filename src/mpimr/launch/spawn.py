@@ -19,6 +19,7 @@ from mpimr._errors import LaunchError
 from mpimr.launch import mpiexec
 from mpimr.launch.cores import thread_settings
 from mpimr.launch.job import DRIVER_FILE, JOB_FILE, OUTCOME_FILE, Job, load_outcome
+from mpimr.launch.processes import python_running
 
 # After Ctrl-C, how long the driver has to unwind before the ranks are killed.
 _INTERRUPT_GRACE_SECONDS = 3.0
@@ -46,7 +47,7 @@ def spawn(job: Job, workers: int, time_limit: float = float("inf")) -> Any:
     with tempfile.TemporaryDirectory(prefix="mpimr-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         _write_job(folder, job)
-        command = [launcher, "-n", str(workers + 1), *_python("rank"), name]
+        command = [launcher, "-n", str(workers + 1), *python_running("rank"), name]
         with _Ranks(folder, command) as ranks:
             try:
                 if not ranks.relay(time_limit):
@@ -78,13 +79,6 @@ def _write_job(folder: Path, job: Job) -> None:
             ) from None
 
 
-def _python(module: str) -> list[str]:
-    """Run one of this package's modules. The path is for a package that is on ``sys.path`` only here."""
-    root = str(Path(__file__).parents[2])
-    code = f"import sys; sys.path.append({root!r}); from mpimr.launch.{module} import main; main()"
-    return [sys.executable, "-P", "-c", code]
-
-
 class _Ranks:
     """The launcher and all under it, run by a warden that kills them when its input is closed."""
 
@@ -95,7 +89,7 @@ class _Ranks:
             if stream is not None:
                 stream.flush()
         self._warden = subprocess.Popen(
-            [*_python("warden"), str(folder), *command],
+            [*python_running("warden"), str(folder), *command],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -34,9 +34,13 @@ def main() -> None:
                 break
         ended.set()
 
+    def follow() -> None:
+        launcher.wait()
+        ended.set()
+
     signal.signal(signal.SIGTERM, lambda *_: ended.set())
     threading.Thread(target=watch, daemon=True).start()
-    threading.Thread(target=lambda: (launcher.wait(), ended.set()), daemon=True).start()
+    threading.Thread(target=follow, daemon=True).start()
     descendants()  # loads psutil while the ranks start
     ended.wait()
     if launcher.returncode is None:

@@ -3,17 +3,23 @@
 import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
 from mpimr._errors import InputError
+from mpimr.io.reader import Plan
 from mpimr.io.results import check_output, write_result
 from mpimr.runtime import commands
+from mpimr.runtime.failure import Failure
 from mpimr.runtime.fold import Folder
 from mpimr.runtime.forms import SUM, Op
 from mpimr.runtime.functions import pack_for_workers
 from mpimr.runtime.handle import ArrayHandle
 from mpimr.runtime.recipe import Derived, Recipe, Sourced, deal
+from mpimr.runtime.rounds import Rounds
+from mpimr.runtime.task import Task
 from mpimr.transport.link import Message
 from mpimr.transport.parcel import Parcel, detach, unpack_own
 
@@ -48,7 +54,7 @@ class Dataset:
         self._free = weakref.finalize(self, rounds.released.append, self._number)
         try:
             if isinstance(recipe, Sourced):
-                self._plan = recipe.plan
+                self._plan: Plan = recipe.plan
                 self._built = recipe.build(rounds, self._number, owners)
             else:
                 assert parent is not None
@@ -58,8 +64,8 @@ class Dataset:
             self._free()
             raise
         self._all_vacant: bool = parent._all_vacant if parent else all(rows == 0 for rows in self._built.rows)
-        sources = [piece.source for piece in self._plan.pieces] if parent is None else parent._folder.sources
-        self._folder: Folder = Folder(rounds, self._number, sources, self._all_vacant)
+        self._blaming = partial(_blaming, rounds, self._plan, owners, driver.workers > 0)
+        self._folder = Folder(rounds, self._number, self._blaming, self._all_vacant)
 
     @property
     def partitions(self) -> int:
@@ -81,7 +87,7 @@ class Dataset:
     @property
     def sources(self) -> list[str]:
         """The files that the data was read from, in input order."""
-        return list(dict.fromkeys(source for source in self._folder.sources if source))
+        return list(dict.fromkeys(filter(None, (piece.source for piece in self._plan.pieces))))
 
     @property
     def resident(self) -> bool:
@@ -90,7 +96,7 @@ class Dataset:
 
     @property
     def left_out(self) -> list[str]:
-        """The names of the columns that a table has, but that were not read because they hold text or an index."""
+        """The names of a table's columns that were not read, because they hold text or an index."""
         return list(self._plan.left_out)
 
     @property
@@ -160,7 +166,7 @@ class Dataset:
             recipe = Derived(self._recipe, rounds.functions.snapshot(fn), [detach(p) for p in parcels], items)
             return Dataset(self._driver, recipe, self._owners, self)
         dealt = None if items is None else deal(items, self._owners, rounds.workers)
-        return _results(
+        return self._results(
             rounds.ask(commands.MAP, (self._number, rounds.functions.number(fn), None), parcels, dealt)
         )
 
@@ -230,7 +236,15 @@ class Dataset:
 
     def _fetch(self, start: int, stop: int) -> list[Any]:
         self._use()
-        return _results(self._rounds.ask(commands.FETCH, (self._number, start, stop), []))
+        return self._results(self._rounds.ask(commands.FETCH, (self._number, start, stop), []))
+
+    def _results(self, replies: list[Message]) -> list[Any]:
+        parcels = {index: parcel for head, body in replies for index, parcel in zip(head, body, strict=True)}
+        results = []
+        for index in sorted(parcels):
+            with self._blaming(index):
+                results.append(unpack_own(parcels[index]))
+        return results
 
     def _stream(self) -> Iterator[Any]:
         """Yield the partitions in order, holding only a few at a time."""
@@ -242,6 +256,12 @@ class Dataset:
                 start, size = stop, 0
 
 
-def _results(replies: list[Message]) -> list[Any]:
-    parcels = {index: parcel for head, body in replies for index, parcel in zip(head, body, strict=True)}
-    return [unpack_own(parcels[index]) for index in sorted(parcels)]
+@contextmanager
+def _blaming(rounds: Rounds, plan: Plan, owners: list[int], ranked: bool, index: int) -> Iterator[None]:
+    """For what can go wrong with a partition's result only once it has reached the driver."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        rounds.spoil()
+        task = Task(index, len(owners), plan.pieces[index].source)
+        raise Failure.of(error, owners[index] + ranked, task).exception() from None

@@ -69,10 +69,8 @@ class Driver:
                 f"dropped {data.dropped_rows} row{'s' * (data.dropped_rows > 1)} with missing values"
             )
         if data.partitions < self.workers:
-            idle = self.workers - data.partitions
-            self._unsaid.append(
-                f"warning: more workers ({self.workers}) than partitions ({data.partitions}), so {idle} will be idle"
-            )
+            counts = f"more workers ({self.workers}) than partitions ({data.partitions})"
+            self._unsaid.append(f"warning: {counts}, so {self.workers - data.partitions} will be idle")
         return data
 
     def iterate(

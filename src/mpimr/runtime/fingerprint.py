@@ -31,7 +31,7 @@ def fingerprint(fn: Any) -> Hashable | None:
 
 
 def _key(value: Any, depth: int) -> Hashable:
-    kind = type(value)
+    kind: Any = type(value)
     if depth > _DEEPEST:
         raise _OpaqueError
     if kind is FunctionType:

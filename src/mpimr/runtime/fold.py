@@ -1,28 +1,30 @@
 """The driver's side of ``fold``: two collectives a round, once the form of the result is agreed."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 from mpimr.runtime import commands, dense
 from mpimr.runtime.dense import Layout
-from mpimr.runtime.failure import Failure
 from mpimr.runtime.forms import Op, unify
 from mpimr.runtime.rounds import Rounds
-from mpimr.runtime.task import Task
 from mpimr.transport.link import Message
 from mpimr.transport.parcel import Parcel, pack, unpack_own
 
 _MOST_AGREEMENTS = 256
 
+# Turns an exception in its block into the failure of the given partition.
+Blaming = Callable[[int], AbstractContextManager[None]]
+
 
 class Folder:
     """Runs the folds over one data set, and remembers the layout that each kind of fold has."""
 
-    def __init__(self, rounds: Rounds, dataset: int, sources: list[str | None], all_vacant: bool) -> None:
+    def __init__(self, rounds: Rounds, dataset: int, blaming: Blaming, all_vacant: bool) -> None:
         self._rounds = rounds
         self._dataset = dataset
-        self.sources = sources
+        self._blaming = blaming
         self._all_vacant = all_vacant
         self._agreements: dict[tuple[Any, Op], tuple[int, Layout]] = {}
 
@@ -66,12 +68,9 @@ class Folder:
     def _merge(self, replies: list[Message], merge: Callable[[Any, Any], Any]) -> Any:
         """Merge one value from each worker that has one. Each reply's head is its first partition."""
         order = sorted((first, worker) for worker, (first, _) in enumerate(replies) if first is not None)
-        total, *others = [unpack_own(replies[worker][1][0]) for _, worker in order]
-        for (partition, worker), value in zip(order[1:], others, strict=True):
-            try:
-                total = merge(total, value)
-            except (Exception, SystemExit) as error:
-                self._rounds.spoil()
-                task = Task(partition, len(self.sources), self.sources[partition])
-                raise Failure.of(error, worker + 1, task).exception() from None
+        total = None
+        for partition, worker in order:
+            with self._blaming(partition):
+                value = unpack_own(replies[worker][1][0])
+                total = value if partition == order[0][0] else merge(total, value)
         return total

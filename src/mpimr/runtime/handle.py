@@ -63,6 +63,12 @@ class ArrayHandle(NDArrayOperatorsMixin):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.collect(), dtype, copy=copy)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(out, ArrayHandle) for out in options.get("out", ())):
+            raise TypeError("a handle is read-only; change the array that its collect() returns")
+        arrays = [item.collect() if isinstance(item, ArrayHandle) else item for item in inputs]
+        return getattr(ufunc, method)(*arrays, **options)
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -22,7 +22,7 @@ class Outline(NamedTuple):
 
 
 class Partition:
-    __slots__ = ("_load", "_piece", "task", "value", "vacant")
+    __slots__ = ("_load", "_piece", "task", "vacant", "value")
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -45,13 +45,10 @@ class Partition:
 
     def load(self, load: Callable[[Any], Any] | None) -> Outline:
         if self._piece is None:
-            return self.keep(self.value if load is None else load(self.value))
-        self._load = load
-        return _outline(self.get())
-
-    def keep(self, value: Any) -> Outline:
-        self.value = read_only(value)
-        return _outline(self.value)
+            self.value = read_only(self.value if load is None else load(self.value))
+        else:
+            self._load = load
+        return outline(self.get())
 
     def get(self) -> Any:
         if self._piece is None:
@@ -61,9 +58,12 @@ class Partition:
             raise InputError(f"{self.task.source}: the file changed while the run was reading it")
         return read_only(block.value if self._load is None else self._load(block.value))
 
-    def derive(self) -> "Partition":
-        """An empty partition in the same place of a new data set."""
-        return Partition(dataclasses.replace(self.task, scratch={}))
+    def derive(self, value: Any) -> "Partition":
+        """A partition in the same place of a new data set."""
+        derived = Partition(dataclasses.replace(self.task, scratch={}))
+        derived.value = read_only(value)
+        derived.vacant = self.vacant and isinstance(value, np.ndarray) and not value.size
+        return derived
 
 
 def read_only(value: Any) -> Any:
@@ -81,7 +81,7 @@ def read_only(value: Any) -> Any:
     return value
 
 
-def _outline(value: Any) -> Outline:
+def outline(value: Any) -> Outline:
     if isinstance(value, np.ndarray):
         return Outline(value.nbytes, value.shape, value.dtype)
     parts = value.values() if type(value) is dict else value if type(value) in (tuple, list) else ()

@@ -73,7 +73,7 @@ class Rounds:
         self._unsettled = lambda: True
 
     def interrupt(self, *_: object) -> None:
-        """Handle SIGINT: raise ``KeyboardInterrupt`` where it leaves the link usable, or on the second try."""
+        """Handle SIGINT: put it off to where the link stays usable, unless it is the second."""
         if self._busy and not self._interrupted:
             self._interrupted = True
         else:

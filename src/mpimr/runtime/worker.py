@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
@@ -12,7 +13,7 @@ from mpimr.runtime.dense import Layout
 from mpimr.runtime.failure import Failure
 from mpimr.runtime.forms import Form, Op, Tally
 from mpimr.runtime.functions import Shelf
-from mpimr.runtime.partition import Partition
+from mpimr.runtime.partition import Partition, outline
 from mpimr.runtime.task import Task, running
 from mpimr.transport.link import Message, WorkerLink
 from mpimr.transport.parcel import Parcel, detach, pack, unpack, unpack_own
@@ -43,7 +44,7 @@ class Worker:
         self._shelf = Shelf()
         self._unsent = Tally(Op.SUM)  # a fold result that waits for an agreement
         self._own: dict[int, Parcel] = {}  # what the driver sent for each partition in this round
-        self._questions = {
+        self._questions: dict[str, Callable[..., Message]] = {
             commands.READ: self._read,
             commands.LOAD: self._load,
             commands.MAP: self._map,
@@ -92,6 +93,8 @@ class Worker:
         task, running.task = running.task, None
         if isinstance(error, KeyboardInterrupt) and self._link.rank == 0:
             raise error  # in one process, that is the user's Ctrl-C
+        with suppress(AttributeError, OSError, ValueError):  # this rank may be ended without warning
+            sys.stdout.flush()
         failure = None if isinstance(error, _CancelledError) else Failure.of(error, self._link.rank, task)
         self._link.reply((commands.FAILED, failure), [])
 
@@ -136,8 +139,8 @@ class Worker:
                 indices.append(index)
                 results.append(_pack_result(result))
             else:
-                kept.partitions[index] = partition.derive()
-                outlines[index] = kept.partitions[index].keep(result)
+                kept.partitions[index] = partition.derive(result)
+                outlines[index] = outline(result)
         if keep_as is None:
             return indices, results
         self._shares[keep_as] = kept

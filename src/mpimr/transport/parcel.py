@@ -14,10 +14,13 @@ from numpy.typing import NDArray
 Parcel = tuple[tuple[str, tuple[int, ...]] | None, list[Any]]
 
 
+_memory: Any = pickle.PickleBuffer  # unlike a memoryview, it gives the bytes of an array of any type
+
+
 def pack(value: Any) -> Parcel:
     """Describe ``value`` without copying its arrays: the parcel is valid until they change."""
     if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.size and value.flags.c_contiguous:
-        return (value.dtype.str, value.shape), [pickle.PickleBuffer(value).raw()]
+        return (value.dtype.str, value.shape), [_memory(value).raw()]
     stream = io.BytesIO()
     pickler = _Pickler(stream, protocol=5)
     pickler.arrays = []
@@ -74,7 +77,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
         if (type(obj) is np.ndarray or type(obj) is np.memmap) and obj.nbytes and not obj.dtype.hasobject:
-            order = "F" if obj.flags.fnc else "C"
+            order: Any = "F" if obj.flags.fnc else "C"
             self.arrays.append(obj.ravel(order).view(np.uint8).data)
             dtype = obj.dtype.str if obj.dtype.kind in "biufc" else obj.dtype
             return _array, (len(self.arrays), dtype, obj.shape, order)

@@ -99,10 +99,9 @@ def _roll_call() -> _RollCall:
 
 def finalize() -> None:
     """End MPI in a process that will exit without the interpreter's own shutdown."""
-    from mpi4py import MPI
-
-    if not MPI.Is_finalized():
-        MPI.Finalize()
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+        mpi.Finalize()
 
 
 def library() -> str:

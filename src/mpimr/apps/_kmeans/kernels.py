@@ -172,7 +172,7 @@ def _assign(
     losses = _losses(centers, previous, scale)
     table = tabulate(centers, middle, scale)
     chunk = max(_CHUNK_ITEMS // width, 16 * LANES)
-    doubtful = np.empty(chunk + LANES, np.uint64)
+    doubtful = np.empty(chunk + LANES, np.int64)
     tile = np.zeros((width, LANES), np.float32)
     found = np.empty((2, LANES), np.float32)
     starts = np.empty(LANES, np.int64)
@@ -185,7 +185,7 @@ def _assign(
         for first in range(0, ready, LANES):
             lanes = min(LANES, ready - first)
             for lane in range(LANES):
-                starts[lane] = np.int64(doubtful[first + min(lane, lanes - 1)]) * width
+                starts[lane] = doubtful[first + min(lane, lanes - 1)] * width
             for f in range(width):
                 store(tile, f * LANES, gather(points, starts, f, middle[f], scale))
             screen_by_products(tile, table, found, points, starts[-1] + width)
@@ -193,7 +193,7 @@ def _assign(
             if unproven & (unproven - 1):  # more than one
                 screen_by_differences(tile, table, found)
             for lane in range(lanes):
-                i = doubtful[first + lane]
+                i: Any = np.uint64(doubtful[first + lane])
                 if found[1, lane] > 0:
                     labels[i], margins[i] = found[0, lane], found[1, lane]
                 else:
@@ -202,7 +202,7 @@ def _assign(
         for lane in range(waiting):
             doubtful[lane] = doubtful[ready + lane]
         if summing:
-            labelled = np.int64(doubtful[0]) if waiting else stop
+            labelled = int(doubtful[0]) if waiting else stop
             _accumulate(points, summed, labelled, labels, shift, keep, sums)
             summed = labelled
     return sums

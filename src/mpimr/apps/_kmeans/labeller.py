@@ -21,7 +21,7 @@ class Labeller:
     def __init__(self, frame: Frame, count: int) -> None:
         from mpimr.apps._kmeans.kernels import kernels  # numba: the driver never needs it
 
-        dtype, *self._frame = frame
+        dtype, self._frame = frame[0], frame[1:]
         self.dtype = np.dtype(dtype)
         self._kernels = kernels(self.dtype)
         self._centers: Array | None = None

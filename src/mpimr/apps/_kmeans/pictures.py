@@ -1,6 +1,7 @@
 """A picture of a clustering."""
 
 import os
+import warnings
 from functools import partial
 from typing import Any
 
@@ -53,8 +54,10 @@ def draw(
     cloud.set_ylabel(names[1], parse_math=False)
     history.plot(range(1, solution.loop.iterations + 1), solution.loop.history, marker=".")
     history.set(title=f"Inertia {solution.inertia:.6g}", xlabel="iteration")
+    history.ticklabel_format(axis="y", useOffset=False)
     history.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    with mpimr.io.replacing(path) as aside:
+    with mpimr.io.replacing(path) as aside, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a column's name may be in any script
         figure.savefig(aside, dpi=110)
 
 
@@ -72,7 +75,10 @@ def _flatten(
 ) -> tuple[Array, Array, list[str]]:
     """Bring points and centers to two dimensions, and name those."""
     width = points.shape[1]
-    names = [f"column {name}" if name.isdecimal() else name for name in columns or map(str, range(width))]
+    names = [
+        f"column {name}" if name.isdecimal() else repr(name)[1:-1][:60]
+        for name in columns or map(str, range(width))
+    ]
     if width == 1:
         return (
             np.column_stack([points, labels]),

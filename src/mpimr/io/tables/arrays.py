@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mpimr._errors import InputError
 from mpimr.io.lines import Span
 from mpimr.io.streams import Stream, reading
-from mpimr.io.tables.base import TEXT, Cells, Column, Options, TableFile
+from mpimr.io.tables.base import TEXT, Cells, Column, Options, TableFile, as_labels
 from mpimr.io.tables.selection import listing
 
 
@@ -127,9 +127,4 @@ def _cells(file: TableFile, rows: NDArray[Any], numbers: Sequence[int], text: in
         return Cells(rows if list(numbers) == list(range(rows.shape[1])) else rows[:, numbers])
     file.require_numbers(numbers)
     values = np.column_stack([rows[fields[position]][:, 0] for position in numbers])
-    if text is None:
-        return Cells(values)
-    words = rows[fields[text]][:, 0].tolist()
-    return Cells(
-        values, np.array([w.decode(errors="replace") if isinstance(w, bytes) else str(w) for w in words], str)
-    )
+    return Cells(values, None if text is None else as_labels(rows[fields[text]][:, 0].tolist()))

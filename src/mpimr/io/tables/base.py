@@ -1,7 +1,7 @@
 """What a table format has to provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,6 +36,12 @@ class Column(NamedTuple):
 TEXT, INDEX = "text", "index"
 
 
+def as_labels(values: Iterable[Any]) -> NDArray[np.str_]:
+    """A stored column of text, or of anything else that is not numbers."""
+    words = (value.decode(errors="replace") if isinstance(value, bytes) else value for value in values)
+    return np.array(["" if word is None else str(word) for word in words], str)
+
+
 class Cells(NamedTuple):
     """Numbers, with NaN where one is missing; and a column of text, with "" where that is."""
 
@@ -45,7 +51,7 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True)
 class TableFile(ABC):
-    """One file, described. It is pickled into each of its pieces, so it stays small and holds nothing open."""
+    """One file, described. It is pickled into each of its pieces, so it holds nothing open."""
 
     stream: Stream
     columns: Sequence[Column]

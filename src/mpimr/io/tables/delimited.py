@@ -7,7 +7,7 @@ nothing unusual, and hands over at the first doubt.
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,8 +58,9 @@ class _Delimited(TableFile):
         return self.stop - self.start
 
     def probes(self, count: int) -> list[Probe]:
-        cuts = even_cuts(self.nbytes, count) if count > 1 else []
-        return [Probe(self.stream, self.newline, self.start + a, self.start + b) for a, b in cuts]
+        # A range starts one byte early, to see the line break before a record that starts on its cut.
+        cuts = [self.start + max(start - 1, 0) for start, _ in even_cuts(self.nbytes, count)] + [self.stop]
+        return [Probe(self.stream, self.newline, *ends) for ends in pairwise(cuts)] if count > 1 else []
 
     def spans(self, count: int, surveys: list[Survey]) -> list[Span]:
         if count == 1:
@@ -119,6 +120,8 @@ class _Delimited(TableFile):
         from pyarrow import csv
 
         quoted = b'"' in block
+        if quoted and block.count(b'"') % 2:
+            return None
         if b"#" in block and _COMMENT_LINES.search(block):
             if quoted or self.columns[0].unwanted == TEXT:
                 return None

@@ -31,7 +31,8 @@ def find_head(sample: list[Record], delimiter: str, header: bool | None, first_l
     lead = [row.cells for row in takewhile(lambda row: not shape.is_clean(row.cells), rows)]
     notes = []
 
-    at = None if header is False else _find_header(rows, lead, shape, forced=bool(header))
+    forced = bool(header) or (len(rows) == 1 and not shape.numeric)  # a header, and no data
+    at = None if header is False else _find_header(rows, lead, shape, forced)
     if at is None:
         titles = len(list(takewhile(shape.is_title, lead)))
         if titles and delimiter != BLANKS and _may_be_bad_header(rows, titles):
@@ -59,9 +60,10 @@ class _Shape:
         counted = [cells for cells in rows if any(map(looks_numeric, cells))] or rows
         self.fields = Counter(map(len, counted)).most_common(1)[0][0]
         first = rows.index(counted[0])
-        if first and len(rows[first - 1]) == len(counted[0]) > 1 and all(map(is_word, rows[first - 1])):
-            if all(map(looks_numeric, counted[0])) and len(counted) < _ROWS_FOR_EVIDENCE:
-                self.fields = len(counted[0])  # in a short file, a header that agrees outvotes ragged rows
+        above, top = rows[first - 1] if first else [], counted[0]
+        agreed = len(above) == len(top) > 1 and all(map(is_word, above)) and all(map(looks_numeric, top))
+        if agreed and len(counted) < _ROWS_FOR_EVIDENCE:
+            self.fields = len(top)  # in a short file, a header that agrees outvotes ragged rows
         self.body = [cells for cells in counted if len(cells) == self.fields]
         self.filled = max(len(_trim(cells)) for cells in self.body)
         columns = list(zip(*self.body, strict=True))[: self.filled]

@@ -12,7 +12,7 @@ from mpimr._errors import InputError
 from mpimr.io.lines import Span
 from mpimr.io.streams import Cursor, Stream, reading
 from mpimr.io.tables import arrow
-from mpimr.io.tables.base import INDEX, TEXT, Cells, Column, Options, TableFile
+from mpimr.io.tables.base import INDEX, TEXT, Cells, Column, Options, TableFile, as_labels
 
 _BATCH_CELLS = 1 << 19
 
@@ -49,11 +49,7 @@ class _Parquet(TableFile):
         with reading(self.path, pyarrow.ArrowException):
             rows = pyarrow.Table.from_batches(_cursor.read((self.stream, wanted, group), *span[:2], batches))
             values = arrow.stack([rows[name].cast(pyarrow.float64(), safe=False) for name in names])
-        if label is None:
-            return Cells(values)
-        return Cells(
-            values, np.array(["" if word is None else str(word) for word in rows[label].to_pylist()], str)
-        )
+        return Cells(values, None if label is None else as_labels(rows[label].to_pylist()))
 
 
 def describe(stream: Stream, options: Options) -> TableFile:

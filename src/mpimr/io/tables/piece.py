@@ -56,7 +56,7 @@ class TablePiece:
 
     def _convert(self, values: NDArray[Any], missing: NDArray[np.bool_] | None) -> NDArray[Any]:
         with np.errstate(invalid="ignore", over="ignore"):
-            converted = np.require(values, self.dtype, "CAW")
+            converted = np.require(values, self.dtype, ("C", "A", "W"))
         if not np.can_cast(values.dtype, self.dtype):
             if self.dtype.kind == "f":
                 lost = np.isinf(converted)

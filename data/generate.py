@@ -1,0 +1,34 @@
+"""Write the samples in this folder. They are synthetic, and the same on every run."""
+
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).parent
+
+
+def blobs(rng):
+    """12,000 points in 12 tilted Gaussian clusters that touch."""
+    grid = np.array([(x, y) for x in range(4) for y in range(3)]) * 10.0
+    centers = grid + rng.uniform(-2.5, 2.5, grid.shape)
+    shapes = np.eye(2) * 1.7 + rng.normal(0, 0.45, (12, 2, 2))
+    cluster = rng.integers(12, size=12_000)
+    return centers[cluster] + np.einsum("nij,nj->ni", shapes[cluster], rng.normal(size=(12_000, 2)))
+
+
+def outcomes(rng):
+    """4,000 yes-or-no outcomes, whose log-odds are -0.5 + 1.5 dose - age + 0 noise."""
+    features = rng.normal(size=(4_000, 3)).round(3)
+    chance = 1 / (1 + np.exp(0.5 - features @ [1.5, -1.0, 0.0]))
+    return np.column_stack([features, rng.random(4_000) < chance])
+
+
+if __name__ == "__main__":
+    np.savetxt(HERE / "blobs.csv", blobs(np.random.default_rng(1)), "%.3f", ",", header="x,y", comments="")
+    np.savetxt(
+        HERE / "outcomes.csv",
+        outcomes(np.random.default_rng(2)),
+        "%.3f,%.3f,%.3f,%d",
+        header="dose,age,noise,recovered",
+        comments="",
+    )
