@@ -1,0 +1,88 @@
+"""Starting commands that start ranks: under a time limit, and with every process accounted for."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from mpimr.launch import mpiexec
+
+ROOT = Path(__file__).parents[1]
+PYTHON = [sys.executable]
+MPIMR = [sys.executable, "-m", "mpimr"]
+
+
+def launcher(ranks):
+    return [mpiexec.find(), "-n", str(ranks)]
+
+
+class Command:
+    """A command whose descendants carry a mark in their environment, by which they are found later."""
+
+    def __init__(self, *words, env=None, capture=True, **options):
+        self._mark = uuid.uuid4().hex
+        words = [str(word) for word in words]
+        # Only a launcher that is run by hand needs help. mpimr must arrange these things itself.
+        by_hand = mpiexec.settings() if "mpiexec" in Path(words[0]).name else {}
+        environment = os.environ | by_hand | {"MPIMR_TEST_MARK": self._mark} | (env or {})
+        environment.pop("PYTHONUNBUFFERED", None)
+        self._files = [tempfile.TemporaryFile() for _ in range(2)] if capture else []  # noqa: SIM115
+        streams = dict(zip(("stdout", "stderr"), self._files, strict=False))
+        self.process = subprocess.Popen(
+            words, env=environment, stdin=subprocess.DEVNULL, start_new_session=True, **streams | options
+        )
+
+    def _text(self, number):
+        descriptor = self._files[number].fileno()
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode()
+
+    out = property(lambda self: self._text(0))
+    err = property(lambda self: self._text(1))
+
+    def survivors(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("MPIMR_TEST_MARK") == self._mark:
+                    found.append(process)
+        return found
+
+    def wait_for(self, text, count=1, limit=60):
+        """Wait until the standard output holds ``text`` that many times."""
+        deadline = time.monotonic() + limit
+        while self.out.count(text) < count:
+            if time.monotonic() > deadline or self.process.poll() is not None:
+                self._kill()
+                raise AssertionError(f"{text!r} never came:\n{self.out}\n{self.err}")
+            time.sleep(0.02)
+        return self
+
+    def finish(self, limit=120, linger=3):
+        """Wait for the end. Fail if that takes too long, or if a process is left ``linger`` seconds later."""
+        try:
+            self.status = self.process.wait(limit)
+            deadline = time.monotonic() + linger
+            while (left := self.survivors()) and time.monotonic() < deadline:
+                time.sleep(0.05)
+            assert not left, f"left behind: {left}"
+        finally:
+            self._kill()
+        return self
+
+    def _kill(self):
+        for process in self.survivors():
+            with suppress(psutil.Error):
+                process.kill()
+        self.process.wait()
+
+
+def succeed(*words, **options):
+    done = Command(*words, **options).finish()
+    assert done.status == 0, done.out + done.err
+    return done

@@ -1,0 +1,183 @@
+"""However a run goes wrong: one clear error, a failing status, all output, and no process left.
+
+``Command.finish`` fails a test whose command hangs or leaves a process behind.
+"""
+
+import os
+import signal
+
+import pytest
+
+pytestmark = pytest.mark.ranks
+
+ON_RANKS = ["python", "mpiexec"]
+LIMIT = 30  # seconds; every task here that does not fail would take 1000
+
+MESS = """
+        def make_a_mess():
+            from concurrent.futures import ThreadPoolExecutor
+
+            threading.Thread(target=time.sleep, args=(1000,)).start()
+            ThreadPoolExecutor().submit(time.sleep, 1000)
+            subprocess.Popen(["sleep", "1000"])
+            subprocess.Popen(["sh", "-c", "sleep 1000 &"], start_new_session=True).wait()
+"""
+
+
+@pytest.mark.parametrize("how", [*ON_RANKS, "in-process"])
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("mr.cache([0, 1], lambda p: say(p) or 1 / (p - 1))", "partition 1 failed"),
+        ("mr.cache([0, 1]).fold(lambda p: say(p) or (p and sys.exit(0)))", "partition 1 failed"),
+        ("mr.cache([0, 1]).map(say); 1 / 0", "ZeroDivisionError"),
+        ("mr.cache([0, 1]).map(say); sys.exit(0)", "main called sys.exit"),
+        ("mr.cache([0, 1]).map(say); sys.exit(7)", "SystemExit: 7"),
+    ],
+    ids=["load-raises", "task-exits", "main-raises", "main-exits-0", "main-exits-7"],
+)
+def test_a_failure_gives_one_traceback(start, how, call, words):
+    source = f"""
+        def say(p):
+            print(f"<{{p}}>", end="")
+
+        def main(mr):
+            print("<main>", end="")
+            {call}
+
+        mpimr.run(main)
+        mpimr.run(lambda mr: print("a second run"))
+    """
+    done = start(how, source).finish(LIMIT)
+    assert done.status == (7 if "7" in words else 1)
+    assert done.err.count("Traceback") == 1, done.err
+    assert words in done.err
+    assert all(mark in done.out for mark in ["<main>", "<0>", "<1>"])
+    assert "second" not in done.out
+
+
+def test_an_unpicklable_result_of_main(start):
+    done = start("python", "mpimr.run(lambda mr: threading.Lock())").finish(LIMIT)
+    assert (done.status, done.err.count("Traceback")) == (1, 1)
+    assert "result of main cannot be sent back" in done.err
+
+
+@pytest.mark.parametrize("how", ON_RANKS)
+@pytest.mark.parametrize("ending", ["return", "raise ValueError('on purpose')"])
+def test_threads_and_children_of_a_task_do_not_outlast_the_run(start, how, ending):
+    source = f"""{MESS}
+        def work(p):
+            make_a_mess()
+            {ending}
+
+        mpimr.run(lambda mr: mr.cache([0, 1]).map(work))
+    """
+    done = start(how, source).finish(LIMIT)
+    assert done.status == (ending != "return"), done.err
+
+
+@pytest.mark.parametrize("how", [*ON_RANKS, "in-process"])
+def test_threads_and_children_do_not_outlast_a_failed_main(start, how):
+    done = start(how, f"{MESS}\n        mpimr.run(lambda mr: make_a_mess() or 1 / 0)").finish(LIMIT)
+    assert (done.status, done.err.count("Traceback")) == (1, 1)
+
+
+@pytest.mark.parametrize("how", ON_RANKS)
+def test_a_failure_ends_the_run_while_another_worker_is_stuck(start, how):
+    source = f"""{MESS}
+        def work(p):
+            print("working on", p, end=";" if p else ";\\n")
+            if p == 0:
+                make_a_mess()
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+                time.sleep(1000)
+            raise ValueError("on purpose")
+
+        mpimr.run(lambda mr: mr.cache([0, 1]).fold(work))
+    """
+    done = start(how, source).finish(LIMIT)
+    assert done.status == 1
+    assert done.err.count("Traceback") == 1
+    assert "partition 1 failed on rank 2: ValueError: on purpose" in done.err
+    assert "working on 0;" in done.out
+    assert "working on 1;" in done.out
+
+
+@pytest.mark.parametrize("how", ON_RANKS)
+@pytest.mark.parametrize(
+    "death",
+    [
+        "mr.cache([0, 1]).fold(lambda p: p and os.kill(os.getpid(), signal.SIGKILL))",
+        "mr.cache([0, 1]).fold(lambda p: p and os._exit(0))",
+        "os.kill(os.getpid(), signal.SIGKILL)",
+    ],
+    ids=["worker-killed", "worker-exits-0", "driver-killed"],
+)
+def test_a_rank_that_dies_fails_the_run(start, how, death):
+    done = start(how, f"mpimr.run(lambda mr: {death})").finish(LIMIT)
+    assert done.status != 0
+    assert how == "mpiexec" or "a rank crashed, exited or was killed" in done.err
+
+
+BUSY = f"""{MESS}
+        def work(p):
+            make_a_mess()
+            print("busy", flush=True)
+            time.sleep(1000)
+
+        def main(mr):
+            try:
+                mr.cache([0, 1]).map(work)
+            finally:
+                print("unwound")
+
+        mpimr.run(main)
+"""
+
+
+@pytest.mark.parametrize("how", [*ON_RANKS, "in-process"])
+def test_ctrl_c(start, how):
+    command = start(how, BUSY).wait_for("busy", 1 if how == "in-process" else 2)
+    os.killpg(command.process.pid, signal.SIGINT)  # as a terminal does
+    done = command.finish(LIMIT)
+    assert done.status != 0
+    assert done.err.count("Traceback") <= 1
+    assert how == "mpiexec" or "unwound" in done.out
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_ranks_end_with_a_script_that_is_killed(start, tmp_path, number):
+    (temporary := tmp_path / "t").mkdir()
+    command = start("python", BUSY, env={"TMPDIR": str(temporary)}).wait_for("busy", 2)
+    command.process.send_signal(number)
+    assert command.finish(LIMIT, linger=10).status == -number
+    assert not list(temporary.glob("mpimr-*"))
+
+
+def test_main_can_catch_an_interrupt_and_go_on(start):
+    source = """
+        def main(mr):
+            data = mr.cache(range(40))
+            driver = os.getpid()
+            try:
+                data.fold(lambda p: os.kill(driver, signal.SIGINT) if p == 0 else time.sleep(0.5))
+            except KeyboardInterrupt:
+                return data.fold(abs)
+
+        print(mpimr.run(main))
+    """
+    done = start("python", source).finish(LIMIT)
+    assert (done.status, done.out) == (0, "780\n"), done.err
+
+
+def test_a_script_that_ends_early_on_one_worker(start):
+    source = """
+        from mpi4py import MPI
+
+        mpimr.run(lambda mr: None)
+        if MPI.COMM_WORLD.rank != 2:
+            mpimr.run(lambda mr: None)
+    """
+    done = start("mpiexec", source).finish(LIMIT)
+    assert done.status == 1
+    assert "every rank must make it" in done.err
