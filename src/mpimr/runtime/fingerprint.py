@@ -41,7 +41,7 @@ def _key(value: Any, depth: int) -> Hashable:
     if kind is float:
         return kind, value.hex()  # 0.0 equals -0.0, and NaN does not equal itself
     if kind is ModuleType and sys.modules.get(value.__name__) is value:
-        return value  # type: ignore[no-any-return]
+        return value
     if (kind is tuple or kind is list) and len(value) <= _MOST_ITEMS:
         return kind, *[_key(item, depth + 1) for item in value]
     if kind is dict:

@@ -1,0 +1,63 @@
+"""What the benchmarks share: figures with targets, timing, and input."""
+
+import subprocess
+from dataclasses import dataclass
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+
+TIME_LIMIT = 600  # seconds, for any command
+
+
+@dataclass
+class Figure:
+    """One measured quantity, once for each repeat. Its median is held against ``least`` or ``most``."""
+
+    name: str
+    values: list[float]
+    detail: str = ""
+    least: float | None = None
+    most: float | None = None
+
+    @property
+    def holds(self):
+        value = median(self.values)
+        return (self.least is None or value >= self.least) and (self.most is None or value <= self.most)
+
+    def __str__(self):
+        bound = (
+            f">= {self.least:g}"
+            if self.least is not None
+            else ""
+            if self.most is None
+            else f"<= {self.most:g}"
+        )
+        verdict = f"{'ok' if self.holds else 'MISSED'} {bound}" if bound else ""
+        spread = f"({min(self.values):.3g} to {max(self.values):.3g})" if len(self.values) > 1 else ""
+        return f"{self.name:58} {median(self.values):7.3g} {spread:18} {verdict:14} {self.detail}"
+
+
+def timed(fn, *arguments, **options):
+    start = perf_counter()
+    result = fn(*arguments, **options)
+    return perf_counter() - start, result
+
+
+def ratios(above, below):
+    """Each repeat is compared with the one next to it in time, because a shared machine drifts."""
+    return [a / b for a, b in zip(above, below, strict=True)]
+
+
+def output_of(*words, **options):
+    words = ["timeout", str(TIME_LIMIT), *map(str, words)]
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def overlapping_clusters(rows, width, k):
+    """Points and a start. Two centers are typically 5 deviations apart, at any width."""
+    rng = np.random.default_rng(0)
+    centers = rng.normal(size=(k, width)) * 3.5 / width**0.5
+    points = rng.normal(size=(rows, width))
+    points += centers[rng.integers(k, size=rows)]
+    return points, points[rng.choice(rows, k, replace=False)]
