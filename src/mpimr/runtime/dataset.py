@@ -51,6 +51,7 @@ class Dataset:
         self._recipe = recipe
         self._owners = owners
         self._number = next(driver._numbers)
+        self._released = False
         self._free = weakref.finalize(self, rounds.released.append, self._number)
         try:
             if isinstance(recipe, Sourced):
@@ -207,15 +208,17 @@ class Dataset:
 
     def release(self) -> None:
         """Free the partitions and their scratch. Data sets derived from this one stay valid."""
-        if self._free.alive:
+        if not self._released:
+            self._released = True
             self._free()
             self._rounds.ask(commands.NEWS, (), [])
 
     def __repr__(self) -> str:
         shape = f", shape={self.shape}" if self.shape else ""
-        return (
-            f"<mpimr.Dataset partitions={self.partitions}{shape}{'' if self._free.alive else ', released'}>"
-        )
+        return f"<mpimr.Dataset partitions={self.partitions}{shape}{', released' * self._released}>"
+
+    def __deepcopy__(self, memo: object) -> "Dataset":
+        return self  # it cannot change, and may be part of the state of a loop
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -223,13 +226,13 @@ class Dataset:
         )
 
     def _use(self) -> None:
-        if not self._free.alive:
+        if self._released:
             raise RuntimeError("this data set was released; cache it again to use it")
-        if self._driver._unsaid:
-            self._driver._catch_up()
+        self._driver._catch_up()
 
     def _prepare(self, fn: Callable[..., Any], broadcast: Any) -> list[Parcel]:
-        self._use()
+        if self._released or self._driver._unsaid:
+            self._use()
         if not callable(fn):
             raise TypeError(f"expected a function of a partition, not {fn!r}")
         return [] if broadcast is _ABSENT else [pack_for_workers(broadcast, "the broadcast value")]

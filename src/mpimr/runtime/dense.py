@@ -59,6 +59,13 @@ class _RealSum(_Slot):
         return self.restore(dense[self.span])
 
 
+class _Float64ArraySum(_RealSum):
+    """The commonest leaf, which can be summed where it lies."""
+
+    def get(self, dense: NDArray[Any]) -> Any:
+        return np.ndarray(self.shape or (), self.wide, dense, 8 * self.span.start)
+
+
 class _ComplexSum(_Slot):
     def put(self, dense: NDArray[Any], total: Any) -> None:
         dense[self.span].view(self.wide)[:] = np.ravel(total)
@@ -117,7 +124,8 @@ def _slot(start: int, leaf: Leaf, op: Op) -> _Slot:
     if op is not SUM:
         return (_Minimum if op is MIN else _Maximum)(start, 1, leaf, wide)
     if wide.kind == "f":
-        return _RealSum(start, 1, leaf, wide)
+        in_place = leaf[1] is not None and leaf[0] == wide
+        return (_Float64ArraySum if in_place else _RealSum)(start, 1, leaf, wide)
     if wide.kind == "c":
         return _ComplexSum(start, 2, leaf, wide)
     return (_PythonIntegerSum if type(leaf[0]) is type else _IntegerSum)(start, 2, leaf, wide)
@@ -138,19 +146,27 @@ class Layout:
         self.identity: Callable[[], NDArray[Any]] = (
             partial(np.zeros, size) if op is SUM else partial(np.full, size, _LOWEST)
         )
+        bare = form is not None and len(form) == 2
+        self.decode: Callable[[NDArray[Any]], Any] = self._slots[0].get if bare else self._decode_nested
 
     def flag(self, status: int) -> NDArray[Any]:
         dense = self.identity()
         dense[status] = 1
         return dense
 
-    def encode(self, totals: list[Any]) -> NDArray[Any]:
-        """Lay out a tally's totals, of which a worker that holds nothing has none."""
+    def workspace(self) -> tuple[NDArray[Any], list[NDArray[Any] | None]]:
+        """A buffer for ``encode`` to use again and again, and its views of leaves that need no encoding."""
         dense = self.identity()
+        return dense, [slot.get(dense) if type(slot) is _Float64ArraySum else None for slot in self._slots]
+
+    def encode(
+        self, totals: list[Any], dense: NDArray[Any], views: list[NDArray[Any] | None]
+    ) -> NDArray[Any]:
+        """Lay out a tally's totals in a workspace. A worker that holds nothing has none."""
         for position, total in enumerate(totals):
-            self._slots[position].put(dense, total)
+            if total is not views[position]:
+                self._slots[position].put(dense, total)
         return dense
 
-    def decode(self, dense: NDArray[Any]) -> Any:
-        slots = iter(self._slots)
-        return rebuild(self._form, lambda: next(slots).get(dense))
+    def _decode_nested(self, dense: NDArray[Any]) -> Any:
+        return rebuild(self._form, iter([slot.get(dense) for slot in self._slots]).__next__)

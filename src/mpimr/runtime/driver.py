@@ -135,5 +135,5 @@ class Driver:
         if self._handles:
             gc.collect()  # a handle that only a cycle refers to is not worth fetching
         for handle in list(self._handles.values()):
-            if handle._data is not None and handle._data._free.alive:
+            if handle._data is not None and not handle._data._released:
                 handle.collect()

@@ -16,15 +16,18 @@ _MOST_BYTES = 16 << 10
 _DEEPEST = 8
 
 
+_any_by_value = cloudpickle.list_registry_pickle_by_value  # modules that the user wants shipped whole
+
+
 class _OpaqueError(Exception):
     """Only pickling can tell the state of this value."""
 
 
 def fingerprint(fn: Any) -> Hashable | None:
     """Return a key that changes whenever ``fn`` or anything it captures does, or ``None`` if unsure."""
-    if cloudpickle.list_registry_pickle_by_value():
-        return None
     try:
+        if type(fn) is FunctionType and fn.__module__ == "__main__":  # the usual case, in fewer steps
+            return _function_key(fn, 1)
         return _key(fn, 0)
     except _OpaqueError:
         return None
@@ -40,7 +43,7 @@ def _key(value: Any, depth: int) -> Hashable:
         return kind, value
     if kind is float:
         return kind, value.hex()  # 0.0 equals -0.0, and NaN does not equal itself
-    if kind is ModuleType and sys.modules.get(value.__name__) is value:
+    if kind is ModuleType and sys.modules.get(value.__name__) is value and not _any_by_value():
         return value
     if (kind is tuple or kind is list) and len(value) <= _MOST_ITEMS:
         return kind, *[_key(item, depth + 1) for item in value]
@@ -77,7 +80,8 @@ def _importable(value: Any) -> bool:
     module = getattr(value, "__module__", None)
     name = getattr(value, "__name__", None)
     return (
-        module != "__main__"
+        not _any_by_value()
+        and module != "__main__"
         and type(name) is str
         and getattr(sys.modules.get(module or ""), name, None) is value
     )

@@ -38,7 +38,7 @@ class Folder:
         self._rounds.reduce(
             commands.FOLD, (self._dataset, number, self._all_vacant, op._value_, kind), parcels, buffer
         )
-        if buffer[dense.CHANGED] > 0:
+        if buffer.item(dense.CHANGED) > 0:
             return self._agree(key, kind, op)
         return layout.decode(buffer)
 

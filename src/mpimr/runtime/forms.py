@@ -1,7 +1,7 @@
 """The form of a dense result (its nesting, shapes and types), and merging results on one worker."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import lru_cache
 from typing import Any
@@ -110,12 +110,15 @@ def carrier(kind: Any, op: Op) -> np.dtype[Any]:
 
 
 class Tally:
-    """One worker's results of one round, merged as they come."""
+    """One worker's results of one round, merged as they come.
 
-    __slots__ = ("_op", "first", "form", "totals")
+    If results have the ``usual`` form, each leaf that has an array in ``homes`` is summed in that.
+    """
 
-    def __init__(self, op: Op) -> None:
-        self._op = op
+    __slots__ = ("_homes", "_op", "_usual", "first", "form", "totals")
+
+    def __init__(self, op: Op, usual: Form = None, homes: Sequence[Any] = ()) -> None:
+        self._op, self._usual, self._homes = op, usual, homes
         self.first: int | None = None  # the first partition merged
         self.form: Form = None
         self.totals: list[Any] = []
@@ -125,10 +128,16 @@ class Tally:
         form = flatten(result, leaves)
         op = self._op
         if self.first is None:
-            self.first, self.form = partition, form
+            self.first, self.form, self.totals = partition, form, leaves
+            homes = self._homes if leaves and form == self._usual else [None] * len(leaves)
             # Copies: a task may return its scratch, its partition or the broadcast value.
-            for leaf in leaves:
-                self.totals.append(_widen(leaf, getattr(leaf, "dtype", type(leaf)), op))
+            for position, home in enumerate(homes):
+                leaf = leaves[position]
+                if home is None:
+                    leaves[position] = _widen(leaf, getattr(leaf, "dtype", type(leaf)), op)
+                else:
+                    home[...] = leaf
+                    leaves[position] = home
             return
         if form != self.form:
             self.form = unify(form, self.form, f"partition {self.first}")

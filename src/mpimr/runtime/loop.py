@@ -55,6 +55,12 @@ def run_loop(
 
 
 def _copy(value: Any) -> Any:
-    if type(value) is np.ndarray and not value.dtype.hasobject:
-        return value.copy()
-    return value if type(value) is float else copy.deepcopy(value)
+    """``copy.deepcopy``, but quicker for what states are usually made of."""
+    kind = type(value)
+    if kind is np.ndarray and not value.dtype.hasobject:
+        return value.copy("K")
+    if kind is tuple:
+        return tuple(map(_copy, value))
+    if isinstance(value, tuple) and hasattr(kind, "_make"):
+        return kind._make(map(_copy, value))
+    return value if kind is float or kind is int else copy.deepcopy(value)

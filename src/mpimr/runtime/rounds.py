@@ -135,7 +135,7 @@ class Rounds:
                 self.spoil()
             raise
         else:
-            if self._failures or self._cancelled or (buffer is not None and buffer[dense.FAILED] > 0):
+            if self._failures or self._cancelled or (buffer is not None and buffer.item(dense.FAILED) > 0):
                 self._reset()
         self._busy = False
         if self._interrupted:

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from mpimr.runtime import commands, dense
 from mpimr.runtime.commands import News
@@ -21,11 +23,19 @@ from mpimr.transport.parcel import Parcel, detach, pack, unpack, unpack_own
 # Between partitions, look this often for word that the round has failed elsewhere.
 _CANCEL_CHECK_SECONDS = 0.02
 
-_OPS = {op.value: op for op in Op}
-
 
 class _CancelledError(Exception):
     """The driver no longer needs this round."""
+
+
+class _Agreement(NamedTuple):
+    layout: Layout
+    usual: Form  # of this worker's own result when the layout was agreed on
+    buffer: NDArray[Any]
+    views: list[NDArray[Any] | None]
+
+
+_NO_AGREEMENT = {op.value: _Agreement(Layout(op), None, *Layout(op).workspace()) for op in Op}
 
 
 @dataclass
@@ -33,8 +43,7 @@ class _Share:
     """A worker's part of one data set."""
 
     partitions: dict[int, Partition] = field(default_factory=dict)
-    # For each kind of fold: the layout agreed on, and the form that this worker's result had then.
-    agreements: dict[int, tuple[Layout, Form]] = field(default_factory=dict)
+    agreements: dict[int, _Agreement] = field(default_factory=dict)  # for each kind of fold
 
 
 class Worker:
@@ -165,12 +174,12 @@ class Worker:
         self, parcels: list[Parcel], dataset: int, fn: int, all_vacant: bool, op: str, kind: int | None
     ) -> None:
         share = self._shares[dataset]
-        layout, usual = (Layout(_OPS[op]), None) if kind is None else share.agreements[kind]
-        tally = Tally(layout.op)
+        layout, usual, buffer, views = _NO_AGREEMENT[op] if kind is None else share.agreements[kind]
+        tally = Tally(layout.op, usual, views)
         try:
             self._feed(tally.add, parcels, share, fn, all_vacant)
             steady = kind is not None and tally.form == usual
-            buffer = layout.encode(tally.totals) if steady else layout.flag(dense.CHANGED)
+            buffer = layout.encode(tally.totals, buffer, views) if steady else layout.flag(dense.CHANGED)
         except BaseException as error:
             self._report(error)
             buffer = layout.flag(dense.FAILED)
@@ -183,10 +192,11 @@ class Worker:
 
     def _agree(self, parcels: list[Parcel], dataset: int, op: str, kind: int) -> None:
         tally, self._unsent = self._unsent, Tally(Op.SUM)
-        layout = Layout(_OPS[op], unpack(parcels[0]))
-        self._shares[dataset].agreements[kind] = layout, tally.form
+        layout = Layout(Op(op), unpack(parcels[0]))
+        buffer, views = layout.workspace()
+        self._shares[dataset].agreements[kind] = _Agreement(layout, tally.form, buffer, views)
         try:
-            buffer = layout.encode(tally.totals)
+            layout.encode(tally.totals, buffer, views)
         except OverflowError as error:
             self._report(error)
             buffer = layout.flag(dense.FAILED)

@@ -1,44 +1,44 @@
 """A message on the wire: one envelope with all that is small, followed by the large buffers."""
 
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mpimr.transport.link import Message
-from mpimr.transport.parcel import Parcel
+from mpimr.transport.parcel import INLINE_BYTES, Parcel
 
-# Below this size, copying a buffer into the envelope is cheaper than a transfer of its own.
-_INLINE_BYTES = 48 << 10
+# In a long message, only buffers up to this size are worth the envelope's several copies.
+_CRUMB_BYTES = 4 << 10
 
 
 def seal(head: Any, parcels: list[Parcel]) -> tuple[bytes, list[memoryview]]:
-    """Return the envelope, and the buffers that must follow it in this order."""
-    bulk = []
-    listed = []
-    for layout, buffers in parcels:
-        entries: list[bytes | int] = []
+    """Return the envelope, and the buffers that must follow it. Their lengths stand for them in it."""
+    total, plain = 0, True
+    for _, buffers in parcels:
         for buffer in buffers:
-            if len(buffer) <= _INLINE_BYTES:
-                entries.append(buffer if type(buffer) is bytes else buffer.tobytes())
-            else:
-                entries.append(len(buffer))
-                bulk.append(buffer)
-        listed.append((layout, entries))
+            total += len(buffer)
+            plain = plain and type(buffer) is bytes
+    if plain and total <= INLINE_BYTES:
+        return pickle.dumps((head, parcels, False), 5), []
+    limit = INLINE_BYTES if total <= INLINE_BYTES else _CRUMB_BYTES
+    bulk = [memoryview(b) for _, buffers in parcels for b in buffers if len(b) > limit]
+    listed = [
+        (layout, [len(b) if len(b) > limit else bytes(b) for b in buffers]) for layout, buffers in parcels
+    ]
     return pickle.dumps((head, listed, bool(bulk)), 5), bulk
 
 
-def unseal(envelope: Any) -> tuple[Message, list[memoryview]]:
-    """Return the message, and those of its buffers that the caller still has to fill."""
+def unseal(envelope: Any, fill: Callable[[list[memoryview]], None]) -> Message:
+    """Return the message. ``fill`` must receive into the buffers that follow the envelope."""
     head, parcels, has_bulk = pickle.loads(envelope)
-    bulk = []
     if has_bulk:
-        for _, entries in parcels:
-            for position, entry in enumerate(entries):
-                if type(entry) is int:
-                    entries[position] = blank(entry)
-                    bulk.append(entries[position])
-    return (head, parcels), bulk
+        parcels = [
+            (layout, [blank(b) if type(b) is int else b for b in buffers]) for layout, buffers in parcels
+        ]
+        fill([b for _, buffers in parcels for b in buffers if type(b) is memoryview])
+    return head, parcels
 
 
 def blank(size: int) -> memoryview:

@@ -1,7 +1,6 @@
 """The link over MPI: commands by ``Ibcast``, dense results by ``Ireduce``, the rest point to point."""
 
 import struct
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,11 +14,13 @@ from mpimr.transport.parcel import Parcel
 from mpimr.transport.waiting import push, wait
 
 _PACKET, _BULK, _CANCEL = 1, 2, 3  # tags
+_OPS = {np.dtype(np.float64): MPI.SUM, np.dtype(np.int64): MPI.MAX}
 
 # A message opens with a packet: the envelope's length, and as much of the envelope as fits.
 _LENGTH = struct.Struct("q")
 _LARGEST_PACKET = 64 << 10
 _SMALLEST_FRAME = 256
+_PATIENT_COMMANDS = 16
 
 # MPI 3 counts are 32-bit, and a reduction allocates temporaries as large as its buffer.
 _CHUNK_BYTES = 64 << 20
@@ -35,18 +36,18 @@ class _End:
         self._status = MPI.Status()
         self._storage = blank(_LARGEST_PACKET)
         self._frame = self._storage[:_SMALLEST_FRAME]
-        self._recent = deque([_SMALLEST_FRAME], maxlen=8)
+        self._loose = 0  # commands in a row that left the frame too large
 
     def _fit_frame(self, needed: int) -> None:
-        """Size the next command's packet to hold any of the last few commands.
+        """Size the next command's packet: grow at once, and shrink when that has long been due.
 
         Receivers must know the size of a broadcast beforehand. Every rank sees the same lengths, so
         all reach the same size, and a loop's commands soon take one collective each.
         """
-        self._recent.append((needed | 63) + 1 if needed < _LARGEST_PACKET else _SMALLEST_FRAME)
-        size = max(self._recent)
-        if size != len(self._frame):
-            self._frame = self._storage[:size]
+        size = (needed | 63) + 1 if needed < _LARGEST_PACKET else _SMALLEST_FRAME
+        self._loose = self._loose + 1 if size < len(self._frame) else 0
+        if size > len(self._frame) or self._loose > _PATIENT_COMMANDS:
+            self._frame, self._loose = self._storage[:size], 0
 
     def _broadcast_bulk(self, buffers: list[memoryview]) -> None:
         for chunk in _chunks(buffers):
@@ -60,8 +61,7 @@ class _End:
         # A synchronous send ends when the receiver is listening: from then on, pushing pays.
         post = self._comm.Issend if bulk else self._comm.Isend
         wait(post(whole[:_LARGEST_PACKET], rank, _PACKET).Test)
-        for chunk in _chunks(bulk):
-            push(self._comm.Isend(chunk, rank, _BULK).Test)
+        _push_all([self._comm.Isend(chunk, rank, _BULK) for chunk in _chunks(bulk)])
 
     def _arrived(self, rank: int) -> bool:
         # A probe that makes a message arrive may report it only the next time.
@@ -73,23 +73,16 @@ class _End:
         rank = self._status.Get_source()
 
         def fill(buffers: list[memoryview]) -> None:
-            for chunk in _chunks(buffers):
-                push(self._comm.Irecv(chunk, rank, _BULK).Test)
+            _push_all([self._comm.Irecv(chunk, rank, _BULK) for chunk in _chunks(buffers)])
 
         packet = blank(self._status.Get_count())
         push(self._comm.Irecv(packet, rank, _PACKET).Test)
         return _open(packet, fill)
 
-    def _post_reduce(self, dense: NDArray[Any], root: bool) -> MPI.Request:
-        kind, op = (MPI.DOUBLE, MPI.SUM) if dense.dtype.kind == "f" else (MPI.INT64_T, MPI.MAX)
-        if root:
-            return self._comm.Ireduce(MPI.IN_PLACE, (dense, kind), op, 0)
-        return self._comm.Ireduce((dense, kind), None, op, 0)
-
-    def _reduce_large(self, dense: NDArray[Any], root: bool) -> None:
+    def _reduce_large(self, dense: NDArray[Any], post: Callable[[NDArray[Any]], MPI.Request]) -> None:
         step = _CHUNK_BYTES // dense.itemsize
         for start in range(0, len(dense), step):
-            push(self._post_reduce(dense[start : start + step], root).Test)
+            push(post(dense[start : start + step]).Test)
 
 
 class DriverEnd(_End):
@@ -122,15 +115,18 @@ class DriverEnd(_End):
 
     def start_reduce(self, dense: NDArray[Any]) -> Callable[[], bool]:
         if dense.nbytes <= _LARGE_REDUCE_BYTES:
-            return self._post_reduce(dense, True).Test
+            return self._post_reduce(dense).Test
         barrier = self._comm.Ibarrier()
 
         def finished() -> bool:
             if barrier and barrier.Test():  # a request that has completed is false
-                self._reduce_large(dense, True)
+                self._reduce_large(dense, self._post_reduce)
             return not barrier
 
         return finished
+
+    def _post_reduce(self, dense: NDArray[Any]) -> MPI.Request:
+        return self._comm.Ireduce(MPI.IN_PLACE, dense, _OPS[dense.dtype])
 
     def poll(self) -> tuple[int, Message] | None:
         if not self._arrived(MPI.ANY_SOURCE):
@@ -166,10 +162,13 @@ class WorkerEnd(_End):
 
     def reduce(self, dense: NDArray[Any]) -> None:
         if dense.nbytes <= _LARGE_REDUCE_BYTES:
-            wait(self._post_reduce(dense, False).Test)
+            wait(self._post_reduce(dense).Test)
         else:
             wait(self._comm.Ibarrier().Test)
-            self._reduce_large(dense, False)
+            self._reduce_large(dense, self._post_reduce)
+
+    def _post_reduce(self, dense: NDArray[Any]) -> MPI.Request:
+        return self._comm.Ireduce(dense, None, _OPS[dense.dtype])
 
     def cancelled_after(self) -> int | None:
         if self._comm.Iprobe(0, _CANCEL) or self._comm.Iprobe(0, _CANCEL):  # twice: see _arrived
@@ -191,10 +190,12 @@ def _open(packet: memoryview, fill: Callable[[list[memoryview]], None]) -> Messa
         start, envelope = envelope, blank(length)
         envelope[: len(start)] = start
         fill([envelope[len(start) :]])
-    message, bulk = unseal(envelope)
-    if bulk:
-        fill(bulk)
-    return message
+    return unseal(envelope, fill)
+
+
+def _push_all(requests: list[MPI.Request]) -> None:
+    for request in requests:
+        push(request.Test)
 
 
 def _chunks(buffers: list[memoryview]) -> Iterator[memoryview]:

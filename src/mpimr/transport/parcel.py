@@ -9,18 +9,25 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-# (layout, buffers). The layout is (dtype, shape) for one bare array, whose memory is the only buffer.
+# (layout, buffers). The layout is (type code, shape) for one bare array, whose memory is the only buffer.
 # It is None for a pickle, which is the first buffer and refers to those after it for its arrays.
 Parcel = tuple[tuple[str, tuple[int, ...]] | None, list[Any]]
 
 
-_memory: Any = pickle.PickleBuffer  # unlike a memoryview, it gives the bytes of an array of any type
+# Below this size, copying a buffer into a message is cheaper than a transfer of its own.
+INLINE_BYTES = 48 << 10
+
+_NUMBERS = {code: np.dtype(code) for code in "?bBhHiIlLefdFD"}
+_CODES = {dtype: code for code, dtype in _NUMBERS.items()}
 
 
 def pack(value: Any) -> Parcel:
-    """Describe ``value`` without copying its arrays: the parcel is valid until they change."""
-    if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.size and value.flags.c_contiguous:
-        return (value.dtype.str, value.shape), [_memory(value).raw()]
+    """Describe ``value`` without copying its large arrays: the parcel is valid until they change."""
+    if type(value) is np.ndarray and (code := _CODES.get(value.dtype)):
+        if value.nbytes <= INLINE_BYTES:
+            return (code, value.shape), [value.tobytes()]
+        if value.flags.c_contiguous:
+            return (code, value.shape), [value.ravel().view(np.uint8).data]
     stream = io.BytesIO()
     pickler = _Pickler(stream, protocol=5)
     pickler.arrays = []
@@ -38,7 +45,7 @@ def unpack(parcel: Parcel) -> Any:
     """Rebuild a value whose arrays are read-only views of the parcel."""
     layout, buffers = parcel
     if layout is not None and type(buffers[0]) is bytes:
-        return np.ndarray(layout[1], layout[0], buffers[0])
+        return np.ndarray(layout[1], _NUMBERS[layout[0]], buffers[0])
     return _rebuild(layout, [b if type(b) is bytes else b.toreadonly() for b in buffers])
 
 
@@ -54,7 +61,7 @@ def nbytes(parcel: Parcel) -> int:
 
 def _rebuild(layout: tuple[str, tuple[int, ...]] | None, buffers: list[Any]) -> Any:
     if layout is not None:
-        return np.ndarray(layout[1], layout[0], buffers[0])
+        return np.ndarray(layout[1], _NUMBERS[layout[0]], buffers[0])
     if len(buffers) == 1:
         return pickle.loads(buffers[0])
     unpickler = _Unpickler(io.BytesIO(buffers[0]))
@@ -79,7 +86,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if (type(obj) is np.ndarray or type(obj) is np.memmap) and obj.nbytes and not obj.dtype.hasobject:
             order: Any = "F" if obj.flags.fnc else "C"
             self.arrays.append(obj.ravel(order).view(np.uint8).data)
-            dtype = obj.dtype.str if obj.dtype.kind in "biufc" else obj.dtype
+            dtype = _CODES.get(obj.dtype, obj.dtype)
             return _array, (len(self.arrays), dtype, obj.shape, order)
         return NotImplemented if obj is _array else super().reducer_override(obj)
 

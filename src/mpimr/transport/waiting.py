@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import perf_counter, sleep
 
 # Yield for this long first: a sleep costs about 0.1 ms, which short rounds would feel.
-_YIELD_SECONDS = 0.004
+_YIELD_SECONDS = 0.01
 # Then sleep for this share of the wait so far, which bounds the time lost by waking late.
 _SLEEP_SHARE = 0.01
 _LONGEST_SLEEP = 0.005

@@ -17,40 +17,47 @@ class Solution(NamedTuple):
     loop: "mpimr.Loop"
 
 
+class _State(NamedTuple):
+    centers: Array
+    sizes: Array  # a column
+
+
 def lloyd(
     mr: "mpimr.Driver", data: "mpimr.Dataset", space: Space, start: Array, max_iter: int, tol: float
 ) -> Solution:
     frame, width = frame_of(space), len(space.origin)
     cluster_sums = partial(_sums, frame)
     limit = tol * space.scatter / (space.rows * width)  # relative to the mean variance, as in scikit-learn
+    shifted = bool(space.origin.any())
 
-    def step(state: Array) -> Array:
-        """The state has a row for each cluster: its center, then its size."""
-        centers = state[:, :width].copy()
-        sums = data.fold(cluster_sums, centers)[:, : width + 1]
-        sizes = sums[:, width]
-        if not sizes.all():
-            _fill_empty(sums, data, space, centers)
-        means = sums[:, :width] / np.maximum(sizes, 1)[:, None] + space.origin
-        sums[:, :width] = means.astype(space.dtype, copy=False)
-        sums[sizes == 0, :width] = sums[sizes.argmax(), :width]
-        return sums  # type: ignore[no-any-return]
+    def step(state: _State) -> _State:
+        """The driver's share of a round, during which the workers wait: it is kept to few operations."""
+        table = data.fold(cluster_sums, state.centers)
+        sums, sizes = table[:, :width], table[:, width : width + 1]
+        if np.count_nonzero(sizes) == len(sizes):
+            means = sums / sizes
+        else:
+            means = _means_with_empty(table[:, : width + 1], data, space, state.centers)
+        if shifted:
+            means += space.origin
+        if space.dtype != means.dtype:
+            means[:] = means.astype(space.dtype)
+        return _State(means, sizes)
 
-    def settled(old: Array, new: Array) -> bool:
-        moves = (new - old)[:, :width]
+    def settled(old: _State, new: _State) -> bool:
+        moves = new.centers - old.centers
         return bool(np.vdot(moves, moves) <= limit)
 
-    def inertia(state: Array) -> float:
+    def inertia(state: _State) -> float:
         """From the identity total = within + between: free, and exact enough to watch."""
-        offsets = state[:, :width] - space.mean
-        return max(space.scatter - float(np.vdot(offsets * state[:, width:], offsets)), 0.0)
+        offsets = state.centers - space.mean
+        return max(space.scatter - float(np.vdot(offsets * state.sizes, offsets)), 0.0)
 
-    first = np.column_stack([start.astype(space.dtype), np.zeros(len(start))])
-    last = mr.iterate(
+    first = _State(start.astype(space.dtype).astype(np.float64), np.zeros((len(start), 1)))
+    centers, _ = mr.iterate(
         step, first, max_iter=max_iter, until=settled, metric=inertia, name="k-means", params={"tol": tol}
     )
     assert mr.last_loop is not None
-    centers = last[:, :width].copy()
     sizes, exact = data.fold(partial(_score, frame), centers)
     return Solution(centers, sizes, exact, mr.last_loop)
 
@@ -77,19 +84,25 @@ def _labels(frame: Frame, partition: Any, centers: Array) -> Array:
     return state.labels
 
 
-def _fill_empty(sums: Array, data: "mpimr.Dataset", space: Space, centers: Array) -> None:
-    """Move the points that lie farthest from their centers into the empty clusters, one into each."""
+def _means_with_empty(sums: Array, data: "mpimr.Dataset", space: Space, centers: Array) -> Array:
+    """First move the points that lie farthest from their centers into the empty clusters, one into each.
+
+    ``sums`` has the sizes as its last column. A cluster that stays empty lands on the largest one.
+    """
     empty = np.flatnonzero(sums[:, -1] == 0)
     far = data.fold(
         partial(_farthest, frame_of(space), len(empty)),
         (centers, space.first_rows),
         op=partial(_keep_farthest, len(empty)),
     )
-    if far[0, 0] == 0:  # every point sits on a center: there are fewer distinct points than clusters
-        return
-    for cluster, (_, _, label, *point) in zip(empty, far, strict=True):
-        sums[cluster] = [*(point - space.origin), 1]
-        sums[int(label)] -= sums[cluster]
+    if far[0, 0] > 0:  # else every point sits on a center: there are fewer distinct points than clusters
+        for cluster, (_, _, label, *point) in zip(empty, far, strict=True):
+            sums[cluster] = [*(point - space.origin), 1]
+            sums[int(label)] -= sums[cluster]
+    sizes = sums[:, -1]
+    means: Array = sums[:, :-1] / np.maximum(sizes, 1)[:, None]
+    means[sizes == 0] = means[sizes.argmax()]
+    return means
 
 
 def _farthest(frame: Frame, count: int, partition: Any, given: tuple[Array, Array]) -> Array:
