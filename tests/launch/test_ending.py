@@ -52,6 +52,7 @@ def test_a_failure_gives_one_traceback(start, how, call, words):
     assert done.status == (7 if "7" in words else 1)
     assert done.err.count("Traceback") == 1, done.err
     assert words in done.err
+    assert call in done.err  # the line of source
     assert all(mark in done.out for mark in ["<main>", "<0>", "<1>"])
     assert "second" not in done.out
 
@@ -108,13 +109,14 @@ def test_a_failure_ends_the_run_while_another_worker_is_stuck(start, how):
     "death",
     [
         "mr.cache([0, 1]).fold(lambda p: p and os.kill(os.getpid(), signal.SIGKILL))",
-        "mr.cache([0, 1]).fold(lambda p: p and os._exit(0))",
+        "mr.cache([0, 1]).fold(lambda p: p and os._exit(STATUS))",
         "os.kill(os.getpid(), signal.SIGKILL)",
     ],
-    ids=["worker-killed", "worker-exits-0", "driver-killed"],
+    ids=["worker-killed", "worker-exits", "driver-killed"],
 )
 def test_a_rank_that_dies_fails_the_run(start, how, death):
-    done = start(how, f"mpimr.run(lambda mr: {death})").finish(LIMIT)
+    # MPICH's launcher passes on the status of the rank that died, so only mpimr's own can see through 0.
+    done = start(how, f"STATUS = {0 if how == 'python' else 3}\nmpimr.run(lambda mr: {death})").finish(LIMIT)
     assert done.status != 0
     assert how == "mpiexec" or "a rank crashed, exited or was killed" in done.err
 

@@ -5,17 +5,20 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from mpimr._errors import LaunchError
+from mpimr._tracebacks import tidy
+
+Result = TypeVar("Result")
 
 # Files in the private folder that a parent shares with the ranks that it started.
 JOB_FILE, OUTCOME_FILE, DRIVER_FILE, ABORT_FILE = "job", "outcome", "driver", "abort"
 
 
 @dataclass(frozen=True)
-class Job:
-    main: Callable[[Any], Any]
+class Job(Generic[Result]):
+    main: Callable[[Any], Result]
     quiet: bool
     terminal_columns: int | None  # None where standard error is a log
 
@@ -56,6 +59,11 @@ def load_outcome(folder: Path) -> Any:
         except Exception as error:
             raise LaunchError(f"the outcome of main cannot be unpickled in this process: {error!r}") from None
     if failed:
+        link, seen = value, set()
+        while link is not None and id(link) not in seen:
+            seen.add(id(link))
+            link.__traceback__ = tidy(link.__traceback__, rebuilt=True)
+            link = link.__cause__ or link.__context__
         raise value
     return value
 
@@ -63,8 +71,8 @@ def load_outcome(folder: Path) -> Any:
 def _save(folder: Path, failed: bool, value: Any) -> None:
     import tempfile
 
-    import cloudpickle
+    from mpimr._pickling import dump
 
     with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-        cloudpickle.dump((failed, value), file, protocol=5)
+        dump((failed, value), file.file)
     Path(file.name).replace(folder / OUTCOME_FILE)

@@ -94,4 +94,5 @@ def _exit_despite(threads: list[threading.Thread], status: int) -> None:
         flush_output()
         kill_descendants()
         finalize()
+        time.sleep(0.3)  # MPICH's launcher takes an exit right after that for a crash, and loses the status
         os._exit(status or hasattr(sys, "last_value"))  # which an uncaught exception sets

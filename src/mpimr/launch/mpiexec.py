@@ -28,7 +28,8 @@ _SETTINGS = {
     "HYDRA_LAUNCHER": "fork",
 }
 # Probing for networks takes a second, and one machine needs none. These two go together.
-_SHARED_MEMORY = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm,vader"}
+# "vader" is shared memory: Open MPI 5 knows the old name, and Open MPI 4 refuses the new one, "sm".
+_SHARED_MEMORY = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}
 
 
 def find() -> str:

@@ -4,16 +4,14 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from mpimr._errors import whole_number
 from mpimr.launch import environment
-from mpimr.launch.job import Job
+from mpimr.launch.job import Job, Result
 
 if TYPE_CHECKING:
     from mpimr.runtime.driver import Driver
-
-Result = TypeVar("Result")
 
 _runs_in_progress: list[None] = []
 
@@ -46,15 +44,15 @@ def run(
         from mpimr.launch.session import join_world, run_on_ranks
 
         with inside_run():
-            return run_on_ranks(job, join_world(comm), workers)  # type: ignore[no-any-return]
+            return run_on_ranks(job, join_world(comm), workers)
     if workers == 0:
         from mpimr.launch.session import run_in_process
 
         with inside_run():
-            return run_in_process(job)  # type: ignore[no-any-return]
+            return run_in_process(job)
     from mpimr.launch.spawn import spawn
 
-    return spawn(job, environment.usable_cores() if workers is None else workers)  # type: ignore[no-any-return]
+    return spawn(job, environment.usable_cores() if workers is None else workers)
 
 
 @contextmanager

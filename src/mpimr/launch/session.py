@@ -12,13 +12,13 @@ from functools import partial
 from typing import Any, NoReturn
 
 from mpimr._errors import InputError, LaunchError, TaskError
+from mpimr._tracebacks import tidy
 from mpimr.launch import environment, mpiexec
 from mpimr.launch.cores import one_thread, own_core
-from mpimr.launch.job import Job
+from mpimr.launch.job import Job, Result
 from mpimr.launch.leftovers import Leftovers, flush_output, handling
 from mpimr.runtime import commands
 from mpimr.runtime.driver import Driver
-from mpimr.runtime.failure import without_plumbing
 from mpimr.runtime.rounds import Rounds
 from mpimr.runtime.worker import Worker
 from mpimr.transport.local import LocalLink
@@ -44,7 +44,7 @@ def join_world(comm: Any = None) -> World:
     return world
 
 
-def run_in_process(job: Job) -> Any:
+def run_in_process(job: Job[Result]) -> Result:
     link = LocalLink()
     link.handler = Worker(link).handle
     rounds = Rounds(link, in_process=True)
@@ -58,12 +58,15 @@ def run_in_process(job: Job) -> Any:
             rounds.close()
 
 
-def run_on_ranks(job: Job, world: World, workers: int | None, abort: Abort | None = None) -> Any:
+def run_on_ranks(
+    job: Job[Result], world: World, workers: int | None, abort: Abort | None = None
+) -> Result | None:
     """Play this rank's part. ``workers`` is the number that the user asked for, if any."""
     if world.size == 1 or workers == 0:
         return run_in_process(job) if world.rank == 0 else None
     if world.rank != 0:
-        return serve(world)
+        serve(world)
+        return None
     with _seated(world) as leftovers:
         rounds = Rounds(world.driver_end(), in_process=False)
         driver = Driver(rounds, rounds.workers, job.quiet, job.terminal_columns)
@@ -116,11 +119,11 @@ def _seated(world: World) -> Iterator[Leftovers]:
         yield leftovers
 
 
-def _call_main(job: Job, driver: Driver) -> Any:
+def _call_main(job: Job[Result], driver: Driver) -> Result:
     try:
         result = job.main(driver)
     except (TaskError, InputError) as error:
-        error.__traceback__ = without_plumbing(error.__traceback__)
+        error.__traceback__ = tidy(error.__traceback__)
         raise
     except SystemExit as error:
         if error.code in (None, 0):  # a run that did not finish must not look as if it had

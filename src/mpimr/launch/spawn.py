@@ -13,12 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from mpimr._errors import LaunchError
+from mpimr._pickling import dump
 from mpimr.launch import mpiexec
 from mpimr.launch.cores import thread_settings
-from mpimr.launch.job import DRIVER_FILE, JOB_FILE, OUTCOME_FILE, Job, load_outcome
+from mpimr.launch.job import DRIVER_FILE, JOB_FILE, OUTCOME_FILE, Job, Result, load_outcome
 from mpimr.launch.processes import python_running
 
 # After Ctrl-C, how long the driver has to unwind before the ranks are killed.
@@ -35,10 +34,12 @@ _SCHEDULER_VARIABLES = (
 )
 
 
-def spawn(job: Job, workers: int, time_limit: float = float("inf")) -> Any:
+def spawn(job: Job[Result], workers: int, time_limit: float = float("inf")) -> Result:
     """Run ``job`` on new ranks of this machine. None of them is left when this returns or raises."""
     launcher = mpiexec.find()
-    advice = f"try `{launcher} -n 2 hostname`, or name another launcher in MPIMR_MPIEXEC"
+    advice = (
+        f"check that {launcher} works, and belongs to mpi4py's MPI library; MPIMR_MPIEXEC can name another"
+    )
     nodes = os.environ.get("SLURM_JOB_NUM_NODES", "1")
     if nodes != "1" and not job.quiet:
         print(
@@ -63,14 +64,15 @@ def spawn(job: Job, workers: int, time_limit: float = float("inf")) -> Any:
             else:
                 cause = f"the ranks did not start; {advice}"
             raise LaunchError(f"{cause} ({os.path.basename(launcher)} gave status {ranks.status})")
-        return load_outcome(folder)
+        result: Result = load_outcome(folder)
+        return result
 
 
-def _write_job(folder: Path, job: Job) -> None:
+def _write_job(folder: Path, job: Job[Any]) -> None:
     with open(folder / JOB_FILE, "wb") as file:
         pickle.dump(([os.path.abspath(entry) for entry in sys.path], sys.argv), file)
         try:
-            cloudpickle.dump(job, file, protocol=5)
+            dump(job, file)
         except OSError:
             raise
         except Exception as error:

@@ -2,14 +2,12 @@
 
 import traceback
 from dataclasses import dataclass
-from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 from mpimr._errors import InputError, TaskError
+from mpimr._tracebacks import tidy
 from mpimr.runtime.task import Task
-
-_RUNTIME = str(Path(__file__).parent)
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException, rank: int, task: Task | None) -> "Failure":
-        frames = without_plumbing(error.__traceback__)
+        frames = tidy(error.__traceback__)
         bad_input = isinstance(error, InputError)
         return cls(
             rank,
@@ -53,21 +51,8 @@ class Failure:
         if isinstance(self.frames, dict):
             from tblib import Traceback
 
-            return error.with_traceback(Traceback.from_dict(self.frames).as_traceback())
+            return error.with_traceback(tidy(Traceback.from_dict(self.frames).as_traceback(), rebuilt=True))
         return error.with_traceback(self.frames)
-
-
-def without_plumbing(frames: TracebackType | None) -> TracebackType | None:
-    """Shorten a traceback: drop the runtime's own frames, and the middle of a runaway recursion."""
-    kept = []
-    while frames is not None:
-        if not frames.tb_frame.f_code.co_filename.startswith(_RUNTIME):
-            kept.append(frames)
-        frames = frames.tb_next
-    kept[50:-50] = []
-    for entry in reversed(kept):
-        frames = TracebackType(frames, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return frames
 
 
 def _summary(error: BaseException) -> str:

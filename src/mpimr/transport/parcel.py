@@ -5,9 +5,10 @@ import pickle
 from functools import partial
 from typing import Any
 
-import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
+
+from mpimr._pickling import Pickler
 
 # (layout, buffers). The layout is (type code, shape) for one bare array, whose memory is the only buffer.
 # It is None for a pickle, which is the first buffer and refers to those after it for its arrays.
@@ -73,7 +74,7 @@ def _array(buffers: list[Any], number: int, dtype: Any, shape: tuple[int, ...], 
     return np.ndarray(shape, dtype, buffers[number], order=order)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(Pickler):
     """Sets the memory of arrays aside.
 
     Pickle's own out-of-band buffers would not do: NumPy withholds strided and datetime arrays from

@@ -166,8 +166,9 @@ class _Delimited(TableFile):
         )
 
     def _error(self, span: Span, line: int, cause: str) -> InputError:
+        nameless = all(column.name == str(position) for position, column in enumerate(self.columns))
         at_top = span.first_line + line == self.first_line
-        hint = "; if this line is not data, give --header or --skip-rows" if at_top else ""
+        hint = "; if this line is not data, give --header or --skip-rows" if at_top and nameless else ""
         return InputError(f"{self.path}, line {span.first_line + line}: {cause}{hint}")
 
 

@@ -50,7 +50,9 @@ class TablePiece:
             return None
         holes = np.isnan(values) if labels is None else np.column_stack([np.isnan(values), labels == ""])
         if not self.drop_missing:
-            self._refuse(holes, "is missing or NaN; --drop-missing (drop_missing=True) leaves such rows out")
+            self._refuse(
+                holes, "is missing or NaN; use --drop-missing (drop_missing=True), or other --columns"
+            )
         self._refuse(np.isinf(values), "is infinite")
         return np.asarray(holes.any(axis=1))
 
