@@ -1,18 +1,48 @@
-"""Pickling user code so that its tracebacks still show files and source lines."""
+"""Pickling user code by value, with two of cloudpickle's habits mended."""
 
 import marshal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CodeType
 from typing import IO, Any
+from weakref import WeakSet
 
 import cloudpickle
+
+_known: "WeakSet[type]" = WeakSet()
+_accepting: list[None] = []
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is CodeType:
-            # cloudpickle drops the file's name. Marshal's version 2 gives the same bytes every time.
+            # cloudpickle drops the file's name, which tracebacks need.
+            # Marshal's version 2 gives the same bytes every time.
             return marshal.loads, (marshal.dumps(obj, 2),)
-        return super().reducer_override(obj)
+        reduced = super().reducer_override(obj)
+        if isinstance(obj, type) and isinstance(reduced, tuple) and len(reduced) == 6:  # a class, by value
+            _known.add(obj)
+            create, arguments, state, _, _, setter = reduced
+            return create, arguments, (setter, state), None, None, _fill_class
+        return reduced
+
+
+@contextmanager
+def accepting_classes() -> Iterator[None]:
+    """Let classes that arrive by value replace the ones here, as a worker must."""
+    _accepting.append(None)
+    try:
+        yield
+    finally:
+        _accepting.pop()
+
+
+def _fill_class(cls: type, packed: tuple[Callable[[type, Any], object], Any]) -> None:
+    """cloudpickle would overwrite a class that comes home with methods that see copies of its globals."""
+    setter, state = packed
+    if _accepting or cls not in _known:
+        _known.add(cls)
+        setter(cls, state)
 
 
 def dump(value: Any, file: IO[bytes]) -> None:

@@ -105,10 +105,25 @@ def test_duplicates_and_too_few_distinct_points(capsys):
     for options in {}, {"init": np.zeros((4, 2))}, {"tol": 0}:
         result = kmeans(points, 4, **options)
         assert np.isfinite(result.centers).all()
+        assert result.iterations < 6
         assert_allclose(result.centers[result.labels], points, rtol=1e-14)
     assert "fewer than 4 distinct points" in capsys.readouterr().err
+    assert kmeans(np.repeat([[0.1], [0.7], [1.3]], 30, axis=0), 5).iterations <= 2
     same = kmeans(np.full((9, 2), 0.1), 3)
     assert (same.centers.tolist(), same.inertia, same.converged) == ([[0.1, 0.1]] * 3, 0, True)
+
+
+def test_points_that_change_between_rounds_are_refused():
+    def main(mr):
+        def growing(points):
+            scratch = mpimr.task().scratch
+            scratch["rows"] = scratch.get("rows", 50) + 1
+            return points[: scratch["rows"]]
+
+        mpimr.apps.kmeans(mr, mr.cache([blobs(999, 2, 3)], growing, resident=False), 3, init=np.eye(3, 2))
+
+    with pytest.raises(mpimr.InputError, match="changed its shape"):
+        mpimr.run(main, workers=0)
 
 
 def test_each_kind_of_input(write):

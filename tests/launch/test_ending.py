@@ -74,13 +74,14 @@ def test_threads_and_children_of_a_task_do_not_outlast_the_run(start, how, endin
         mpimr.run(lambda mr: mr.cache([0, 1]).map(work))
     """
     done = start(how, source).finish(LIMIT)
-    assert done.status == (ending != "return"), done.err
+    assert done.status == (ending != "return") == ("ValueError: on purpose" in done.err), done.err
 
 
 @pytest.mark.parametrize("how", [*ON_RANKS, "in-process"])
 def test_threads_and_children_do_not_outlast_a_failed_main(start, how):
     done = start(how, f"{MESS}\n        mpimr.run(lambda mr: make_a_mess() or 1 / 0)").finish(LIMIT)
     assert (done.status, done.err.count("Traceback")) == (1, 1)
+    assert "ZeroDivisionError" in done.err
 
 
 @pytest.mark.parametrize("how", ON_RANKS)
@@ -115,9 +116,20 @@ def test_a_failure_ends_the_run_while_another_worker_is_stuck(start, how):
     ids=["worker-killed", "worker-exits", "driver-killed"],
 )
 def test_a_rank_that_dies_fails_the_run(start, how, death):
-    # MPICH's launcher passes on the status of the rank that died, so only mpimr's own can see through 0.
-    done = start(how, f"STATUS = {0 if how == 'python' else 3}\nmpimr.run(lambda mr: {death})").finish(LIMIT)
+    source = f"""
+        # MPICH's launcher passes on the status of the rank that died, so only mpimr's own sees through 0.
+        STATUS = {0 if how == "python" else 3}
+
+        def main(mr):
+            print("alive")
+            time.sleep(0.2)
+            {death}
+
+        mpimr.run(main)
+    """
+    done = start(how, source).finish(LIMIT)
     assert done.status != 0
+    assert "alive" in done.out
     assert how == "mpiexec" or "a rank crashed, exited or was killed" in done.err
 
 
@@ -156,20 +168,39 @@ def test_the_ranks_end_with_a_script_that_is_killed(start, tmp_path, number):
     assert not list(temporary.glob("mpimr-*"))
 
 
-def test_main_can_catch_an_interrupt_and_go_on(start):
+@pytest.mark.parametrize("how", ["python", "in-process"])
+def test_main_can_catch_an_interrupt_and_go_on(start, how):
     source = """
         def main(mr):
-            data = mr.cache(range(40))
-            driver = os.getpid()
-            try:
-                data.fold(lambda p: os.kill(driver, signal.SIGINT) if p == 0 else time.sleep(0.5))
-            except KeyboardInterrupt:
-                return data.fold(abs)
+            data, driver, seen = mr.cache(range(40)), os.getpid(), []
+            for round_, seconds in (data.fold, 0.5), (data.map, 0.5), (data.fold, 0), (data.map, 0):
+                try:
+                    round_(lambda p: time.sleep(seconds) if p else os.kill(driver, signal.SIGINT))
+                    time.sleep(10)
+                except KeyboardInterrupt:
+                    seen.append(data.collect() == list(range(40)) and data.fold(abs))
+            return seen
 
         print(mpimr.run(main))
     """
-    done = start("python", source).finish(LIMIT)
-    assert (done.status, done.out) == (0, "780\n"), done.err
+    done = start(how, source).finish(LIMIT)
+    assert (done.status, done.out) == (0, "[780, 780, 780, 780]\n"), done.err
+
+
+@pytest.mark.parametrize("how", ["mpiexec", "in-process"])
+def test_a_script_that_handles_the_failure_keeps_its_threads_and_its_status(start, how):
+    source = """
+        def main(mr):
+            threading.Timer(1.5, print, ["finished"]).start()
+            raise ValueError
+
+        try:
+            mpimr.run(main)
+        except ValueError:
+            pass
+    """
+    done = start(how, source).finish(LIMIT)
+    assert (done.status, done.out) == (0, "finished\n")
 
 
 def test_a_script_that_ends_early_on_one_worker(start):

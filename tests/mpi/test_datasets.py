@@ -248,7 +248,7 @@ def test_a_handle_outlives_main_but_a_data_set_does_not(world):
     if world.rank == 0:
         data, handle = result
         assert (handle.shape, handle[3], (handle == 6).sum()) == ((20,), 9, 1)
-        assert_array_equal(handle, ROWS[:, 0])
+        assert handle.tolist() == np.asarray(handle).tolist() == ROWS[:, 0].tolist()
         with pytest.raises(RuntimeError, match="only inside main"):
             data.collect()
 
@@ -258,3 +258,30 @@ def test_idle_workers_get_a_warning(drive, capsys):
     def main(mr):
         mr.cache([1]).collect()
         assert ("than partitions (1)" in capsys.readouterr().err) == (mr.workers > 1)
+
+
+def test_a_task_may_use_its_arrays_again(drive):
+    buffer = np.empty(10**4)
+
+    def in_shared_buffer(value):
+        buffer[:] = value
+        return buffer, value
+
+    def in_scratch(partition, factor):
+        return np.multiply(partition, factor, out=mpimr.task().scratch.setdefault("out", np.empty(2)))
+
+    @drive
+    def main(mr):
+        data = mr.cache([1, 9, 2, 3, 8, 4, 5, 6, 7])
+        assert [array[0] for array, _ in data.map(in_shared_buffer)] == data.collect()
+        assert data.fold(in_shared_buffer, op=lambda a, b: a if a[1] > b[1] else b)[0][0] == 9
+        old = data.map(in_scratch, 1, keep=True)
+        data.map(in_scratch, 5, keep=True)
+        assert old.fold(np.sum) == 90
+
+
+def test_a_load_that_is_repeated_keeps_what_it_captured(drive):
+    @drive
+    def main(mr):
+        sets = [mr.cache([1], lambda p: p * scale, resident=False) for scale in (1, 2)]  # noqa: B023
+        assert [data.collect() for data in sets] == [[1], [2]]

@@ -176,9 +176,10 @@ def test_a_failure_is_raised_while_another_task_is_stuck(drive, tmp_path, monkey
 
     @drive
     def main(mr):
-        data = mr.cache(range(2))
+        data, spare = mr.cache(range(2)), mr.cache(range(2))
         with pytest.raises(mpimr.TaskError, match="partition 0 "):
             getattr(data, kind)(work, broadcast=tmp_path / "gate")
+        spare.release()  # as in a finally block: it must not wait
         (tmp_path / "gate").touch()
         assert data.map(lambda p: p + 1) == [1, 2]
 

@@ -140,3 +140,33 @@ def test_results_are_the_drivers_own(drive):
         results = [data.fold(from_scratch, broadcast=None) for _ in range(3)]
         results[1] += 1
         assert [result.tolist() for result in results] == [[5, 5], [6, 6], [5, 5]]
+
+
+def test_a_change_of_type_loses_nothing(drive):
+    def own(partition, values):
+        return values[partition]
+
+    @drive
+    def main(mr):
+        data = mr.cache([0, 1])
+        assert data.fold(own, [np.array([1]), np.array([0.5])]) == 1.5
+        assert data.fold(own, [np.array([2**53 + 1]), np.array([0])]).tolist() == [2**53 + 1]
+        assert type(data.fold(own, [np.int64(1), np.int64(1)])) is np.int64
+        assert data.fold(own, [2**62, 2**62]) == 2**63
+        assert data.fold(own, [np.uint64(5), -7]) == -2
+        with pytest.raises(mpimr.TaskError, match="does not fit"):
+            data.fold(own, [np.uint64(2**63 + 5), 0], op=mpimr.MAX)
+
+
+def test_every_field_of_a_dataclass_is_combined(drive):
+    @dataclasses.dataclass(frozen=True)
+    class Derived:
+        value: int
+        square: int = dataclasses.field(init=False)
+
+        def __post_init__(self):
+            object.__setattr__(self, "square", self.value**2)
+
+    @drive
+    def main(mr):
+        assert dataclasses.astuple(mr.cache([1, 2, 3]).fold(Derived)) == (6, 14)

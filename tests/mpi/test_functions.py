@@ -92,3 +92,33 @@ def test_what_cannot_be_sent_is_refused_before_the_round(drive):
             data.fold(abs, op="sum")
         with pytest.raises(mpimr.InputError, match="partitions must be"):
             mr.cache(np.ones(3), partitions=0)
+
+
+def test_a_class_may_change_and_change_back(drive):
+    @drive
+    def main(mr):
+        class Settings:
+            rate = 0
+
+        data = mr.cache([1, 1])
+        for Settings.rate in 1, 2, 1, 2, 1:
+            assert data.fold(lambda p: p * Settings.rate) == 2 * Settings.rate
+
+
+def test_a_class_that_comes_back_stays_the_scripts_own(drive):
+    @drive
+    def main(mr):
+        script = {"__name__": "__main__"}
+        exec("SCALE = 1\nclass Thing:\n    def size(self): return SCALE\ndef make(p): return Thing()", script)
+        (thing,) = mr.cache([0]).map(script["make"])
+        script["SCALE"] = 10
+        assert (type(thing), thing.size()) == (script["Thing"], 10)
+
+
+def test_what_a_task_did_to_captured_objects_is_gone_in_the_next_round(drive):
+    @drive
+    def main(mr):
+        data = mr.cache([0])
+        for _ in range(3):
+            rng = np.random.default_rng(0)
+            assert data.fold(lambda p: rng.random()) == np.random.default_rng(0).random()  # noqa: B023

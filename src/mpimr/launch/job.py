@@ -1,5 +1,6 @@
 """What is run, and what came of it, in forms that can cross from one process to another."""
 
+import io
 import pickle
 import traceback
 from collections.abc import Callable
@@ -34,8 +35,9 @@ def save_result(folder: Path, result: Any) -> None:
 
 def save_error(folder: Path, error: BaseException) -> None:
     """Save ``error`` with its traceback, so that the parent shows the two as one."""
-    import cloudpickle
     from tblib import pickling_support
+
+    from mpimr._pickling import dump
 
     if isinstance(error, SystemExit):  # which needs no traceback, and whose code tblib would lose
         _save(folder, True, SystemExit(error.code))
@@ -43,7 +45,8 @@ def save_error(folder: Path, error: BaseException) -> None:
     text = "".join(traceback.format_exception(error))
     try:
         pickling_support.install(error)
-        pickle.loads(cloudpickle.dumps(error))
+        dump(error, trial := io.BytesIO())
+        pickle.loads(trial.getvalue())
     except Exception:
         error = RuntimeError(
             f"main raised an exception that cannot be pickled:\n{text.partition(chr(10))[2]}"

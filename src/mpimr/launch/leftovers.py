@@ -38,17 +38,35 @@ class Leftovers:
         self._dismiss_sweeper()
         if _has_children():
             kill_descendants(spare=self._children)
-        self._abandon_threads(status)
+        if threads := self._new_threads():
+            _before_joining_threads(_exit_despite, threads, status)
+
+    def clear_if_fatal(self, error: BaseException, status: int) -> None:
+        """The same, but only if ``error`` goes on to end the script: its caller may yet handle it."""
+        self._dismiss_sweeper()
+        children = (
+            [child for child in descendants() if child not in self._children] if _has_children() else []
+        )
+        threads = self._new_threads()
+
+        def at_exit() -> None:
+            if isinstance(error, SystemExit) or getattr(sys, "last_value", None) is error:
+                kill_descendants(spare=[child for child in descendants() if child not in children])
+                _exit_despite(threads, status)
+
+        if children or threads:
+            _before_joining_threads(at_exit)
 
     def _dismiss_sweeper(self) -> None:
         if self._sweeper is not None:
             self._sweeper.dismiss()
 
-    def _abandon_threads(self, status: int) -> None:
-        threads = [thread for thread in set(threading.enumerate()) - self._threads if not thread.daemon]
-        if threads:
-            # Python joins threads before it runs atexit's functions; this hook alone comes earlier.
-            threading._register_atexit(_exit_despite, threads, status)  # type: ignore[attr-defined]
+    def _new_threads(self) -> list[threading.Thread]:
+        return [thread for thread in set(threading.enumerate()) - self._threads if not thread.daemon]
+
+
+# Python joins threads before it runs atexit's functions; this hook alone comes earlier.
+_before_joining_threads = threading._register_atexit  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from mpimr._errors import InputError, LaunchError, TaskError
+from mpimr._pickling import accepting_classes
 from mpimr._tracebacks import tidy
 from mpimr.launch import environment, mpiexec
 from mpimr.launch.cores import one_thread, own_core
@@ -52,7 +53,7 @@ def run_in_process(job: Job[Result]) -> Result:
         try:
             return _call_main(job, Driver(rounds, 0, job.quiet, job.terminal_columns))
         except BaseException as error:
-            leftovers.clear(_status(error))
+            leftovers.clear_if_fatal(error, _status(error))
             raise
         finally:
             rounds.close()
@@ -80,9 +81,12 @@ def run_on_ranks(
                         raise LaunchError("main returned, but an exception had cut off one of its rounds")
                     driver.note("waiting for a task of a failed round to end")
         except BaseException as error:
-            leftovers.clear(_status(error))
             if isinstance(error, Terminated) or not rounds.stop():
                 (abort or partial(_abort_by_mpi, world))(error)
+            if abort is None:
+                leftovers.clear_if_fatal(error, _status(error))
+            else:  # this rank is mpimr's own, and about to end
+                leftovers.clear(0)
             raise
     return result
 
@@ -94,7 +98,7 @@ def serve(world: World) -> None:
         worker = Worker(link)
         try:
             # Ctrl-C is the driver's to act on. A handler, unlike SIG_IGN, is not passed on to children.
-            with handling(signal.SIGINT, lambda *_: None):
+            with handling(signal.SIGINT, lambda *_: None), accepting_classes():
                 while (command := link.receive())[0][0] != commands.STOP:
                     worker.handle(*command)
         except BaseException as error:  # not a task's, which is reported: the link can no longer be trusted

@@ -28,5 +28,6 @@ class News(NamedTuple):
 
     released: list[int]  # data sets
     forgotten: list[int]  # functions
-    shipped: list[tuple[int, Any]]  # functions: number, and the object itself within one process
+    # Functions: the number, and whether it has no fingerprint; or within one process, the object itself.
+    shipped: list[tuple[int, Any]]
     import_path: list[str]

@@ -211,7 +211,7 @@ class Dataset:
         if not self._released:
             self._released = True
             self._free()
-            self._rounds.ask(commands.NEWS, (), [])
+            self._rounds.send_news()
 
     def __repr__(self) -> str:
         shape = f", shape={self.shape}" if self.shape else ""

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpimr.runtime.forms import MIN, SUM, Form, Leaf, Op, carrier, leaves_of, rebuild
+from mpimr.runtime.forms import MIN, SUM, Form, Leaf, Op, carrier, cast, is_python, leaves_of, rebuild
 
 # The status slots, positive after the reduction if any worker set them.
 FAILED, CHANGED = 0, 1
@@ -44,11 +44,9 @@ class _Slot(ABC):
     def get(self, dense: NDArray[Any]) -> Any: ...
 
     def restore(self, values: NDArray[Any]) -> Any:
-        if type(self.kind) is type:
+        if self.shape is None:
             return self.kind(values[0])
-        if values.dtype is not self.kind:
-            values = values.astype(self.kind, copy=False)
-        return values[0] if self.shape is None else values.reshape(self.shape)
+        return values.astype(self.kind, copy=False).reshape(self.shape)
 
 
 class _RealSum(_Slot):
@@ -87,7 +85,7 @@ class _PythonIntegerSum(_Slot):
 
 class _IntegerSum(_Slot):
     def put(self, dense: NDArray[Any], total: Any) -> None:
-        dense[self.span] = np.asarray(total, self.wide).ravel().view(np.uint32)
+        dense[self.span] = cast(total, self.wide).ravel().view(np.uint32)
 
     def get(self, dense: NDArray[Any]) -> Any:
         # Unsigned arithmetic wraps as two's complement does, so it serves negative numbers too.
@@ -99,7 +97,7 @@ class _Maximum(_Slot):
     flip = np.int64(0)
 
     def put(self, dense: NDArray[Any], total: Any) -> None:
-        values = np.asarray(total, self.wide).ravel()
+        values = cast(total, self.wide).ravel()
         keys = dense[self.span]
         keys[:] = self._reorder(values.view(np.int64)) ^ self.flip
         if self.wide.kind == "f":
@@ -128,7 +126,7 @@ def _slot(start: int, leaf: Leaf, op: Op) -> _Slot:
         return (_Float64ArraySum if in_place else _RealSum)(start, 1, leaf, wide)
     if wide.kind == "c":
         return _ComplexSum(start, 2, leaf, wide)
-    return (_PythonIntegerSum if type(leaf[0]) is type else _IntegerSum)(start, 2, leaf, wide)
+    return (_PythonIntegerSum if is_python(leaf[0]) else _IntegerSum)(start, 2, leaf, wide)
 
 
 class Layout:
@@ -154,10 +152,17 @@ class Layout:
         dense[status] = 1
         return dense
 
-    def workspace(self) -> tuple[NDArray[Any], list[NDArray[Any] | None]]:
-        """A buffer for ``encode`` to use again and again, and its views of leaves that need no encoding."""
+    def workspace(self, own: Form) -> tuple[NDArray[Any], list[NDArray[Any] | None]]:
+        """A buffer for ``encode`` to use again and again, for a worker whose results have the form ``own``.
+
+        With it come its views of the leaves that can be summed where they lie.
+        """
         dense = self.identity()
-        return dense, [slot.get(dense) if type(slot) is _Float64ArraySum else None for slot in self._slots]
+        pairs = zip(self._slots, leaves_of(own), strict=False)  # a worker that holds nothing has no leaves
+        return dense, [
+            slot.get(dense) if type(slot) is _Float64ArraySum and np.dtype(kind).kind == "f" else None
+            for slot, (kind, _) in pairs
+        ]
 
     def encode(
         self, totals: list[Any], dense: NDArray[Any], views: list[NDArray[Any] | None]

@@ -117,7 +117,9 @@ class Driver:
         return Bar(total, self._terminal_columns) if self._terminal_columns else Lines(total)
 
     def _build(self, plan: Plan, load: Callable[[Any], Any] | None, resident: bool) -> Dataset:
-        recipe = Sourced(plan, None if load is None else self._rounds.functions.snapshot(load), resident)
+        recipe = Sourced(
+            plan, None if load is None else self._rounds.functions.snapshot(load, not resident), resident
+        )
         place = in_runs if plan.sequential else balance
         return Dataset(self, recipe, place([piece.size for piece in plan.pieces], self._rounds.workers))
 

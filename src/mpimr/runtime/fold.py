@@ -26,6 +26,7 @@ class Folder:
         self._dataset = dataset
         self._blaming = blaming
         self._all_vacant = all_vacant
+        self._kinds: dict[tuple[Any, Op], int] = {}
         self._agreements: dict[tuple[Any, Op], tuple[int, Layout]] = {}
 
     def reduce(self, fn: Callable[..., Any], parcels: list[Parcel], op: Op) -> Any:
@@ -39,22 +40,23 @@ class Folder:
             commands.FOLD, (self._dataset, number, self._all_vacant, op._value_, kind), parcels, buffer
         )
         if buffer.item(dense.CHANGED) > 0:
-            return self._agree(key, kind, op)
+            return self._agree(key, op)
         return layout.decode(buffer)
 
-    def _agree(self, key: tuple[Any, Op], kind: int | None, op: Op) -> Any:
+    def _agree(self, key: tuple[Any, Op], op: Op) -> Any:
         """Find the form that holds every worker's result, and reduce the results, which they kept."""
         replies = self._rounds.ask(commands.DESCRIBE, (), [])
         first = min(partition for partition, _ in replies if partition is not None)
         form = self._merge(replies, lambda ours, theirs: unify(theirs, ours, f"partition {first}"))
-        if kind is None:
-            if len(self._agreements) == _MOST_AGREEMENTS:
-                self._agreements.clear()
-            kind = len(self._agreements)
+        if len(self._kinds) == _MOST_AGREEMENTS and key not in self._kinds:
+            self._kinds.clear()
+            self._agreements.clear()
+        kind = self._kinds.setdefault(key, len(self._kinds))
+        self._agreements.pop(key, None)  # until it is certain that the workers have the new one
         layout = Layout(op, form)
         buffer = layout.identity()
-        self._agreements[key] = kind, layout
         self._rounds.reduce(commands.AGREE, (self._dataset, op.value, kind), [pack(form)], buffer)
+        self._agreements[key] = kind, layout
         return layout.decode(buffer)
 
     def combine(self, fn: Callable[..., Any], parcels: list[Parcel], op: Callable[[Any, Any], Any]) -> Any:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 class Op(Enum):
@@ -21,7 +22,7 @@ class Op(Enum):
 
 SUM, MIN, MAX = Op.SUM, Op.MIN, Op.MAX
 
-# A leaf is (dtype, shape) for an array, and (dtype or Python type, None) for a scalar.
+# A leaf is (dtype, shape) for an array, and (type, None) for a scalar: a dtype would equal `int`.
 Leaf = tuple[Any, tuple[int, ...] | None]
 # A form is None, a leaf, or (type of the container, its keys or None, forms of its items).
 Form = tuple[Any, ...] | None
@@ -45,7 +46,7 @@ def flatten(value: Any, leaves: list[Any]) -> Form:
         return _PYTHON_LEAVES[kind]
     if isinstance(value, np.generic):
         leaves.append(value)
-        return value.dtype, None
+        return kind, None
     if value is None:
         return None
     if isinstance(value, dict):
@@ -57,7 +58,7 @@ def flatten(value: Any, leaves: list[Any]) -> Form:
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         keys = list(value._fields)
     elif dataclasses.is_dataclass(kind):
-        keys = [field.name for field in dataclasses.fields(kind) if field.init]
+        keys = [field.name for field in dataclasses.fields(kind)]
     else:
         raise TypeError(
             f"fold combines numbers and arrays, but the result holds a {kind.__name__}; {_ADVICE}"
@@ -76,7 +77,12 @@ def rebuild(form: Form, next_leaf: Callable[[], Any]) -> Any:
     if keys is None:
         return kind(values)
     named = dict(zip(keys, values, strict=True))
-    return named if kind is dict else kind(**named)
+    if kind is dict or issubclass(kind, tuple):
+        return named if kind is dict else kind._make(values)
+    instance = object.__new__(kind)  # its __post_init__ has run on the workers already
+    for name, value in named.items():
+        object.__setattr__(instance, name, value)
+    return instance
 
 
 def leaves_of(form: Form) -> list[Leaf]:
@@ -92,7 +98,7 @@ def unify(ours: Form, theirs: Form, other: str, where: str = "the result") -> Fo
     if ours is not None and theirs is not None and len(ours) == len(theirs):
         if len(ours) == 2:
             if (ours[1] or ()) == (theirs[1] or ()):
-                return _promote(ours[0], theirs[0]), theirs[1] if ours[1] is None else ours[1]
+                return _promote(ours, theirs)
         elif ours[:2] == theirs[:2] and len(ours[2]) == len(theirs[2]):
             items = zip(ours[1] or range(len(ours[2])), ours[2], theirs[2], strict=True)
             return *ours[:2], [unify(a, b, other, f"{where}[{key!r}]") for key, a, b in items]
@@ -153,19 +159,31 @@ class Tally:
                 totals[position] = total + leaf
 
 
+def is_python(kind: Any) -> bool:
+    return type(kind) is type and kind in _PYTHON_LEAVES
+
+
+def cast(value: Any, wide: np.dtype[Any], copy: bool | None = None) -> NDArray[Any]:
+    """``value`` as an array of a carrier type. Raises ``OverflowError`` rather than change an integer."""
+    unsigned = wide.kind == "i" and getattr(value, "dtype", wide).kind == "u"
+    if unsigned and np.any(np.asarray(value, np.uint64) >> 63):
+        raise OverflowError("some results are signed, and an unsigned one does not fit in int64")
+    return np.array(value, wide, order="C", copy=copy)
+
+
 def _widen(value: Any, kind: Any, op: Op) -> Any:
-    if op is SUM and type(kind) is type and type(value) in _PYTHON_LEAVES:
+    if op is SUM and is_python(kind) and type(value) in _PYTHON_LEAVES:
         return value + 0  # Python's own sums are faster than NumPy's on scalars, and do not wrap
-    return np.array(value, carrier(kind, op), order="C")
+    return cast(value, carrier(kind, op), copy=True)
 
 
-def _promote(a: Any, b: Any) -> Any:
-    if type(a) is type and type(b) is type:
-        return type(a() + b()) if a is not b else a
-    dtypes = np.dtype(a), np.dtype(b)
-    if {dtype.kind for dtype in dtypes} == {"i", "u"}:
-        return np.dtype(np.int64)  # NumPy would make floats of these
-    return np.promote_types(*dtypes)
+def _promote(ours: Leaf, theirs: Leaf) -> Leaf:
+    (a, shape), (b, other) = ours, theirs
+    if is_python(a) and is_python(b):
+        return a if a is b else type(a() + b()), None
+    signs = {np.dtype(a).kind, np.dtype(b).kind}
+    dtype = np.dtype(np.int64) if signs == {"i", "u"} else np.promote_types(a, b)  # NumPy would make floats
+    return (dtype.type, None) if shape is None and other is None else (dtype, shape or ())
 
 
 def _describe(form: Form) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,8 +42,13 @@ class Shipper:
         self.parcels: list[Parcel] = []
         self.forgotten: list[int] = []
 
-    def snapshot(self, fn: Callable[..., Any]) -> Function:
-        return fn if self._in_process else Snapshot(detach(pack_for_workers(fn, "the function")))
+    def snapshot(self, fn: Callable[..., Any], for_later: bool = False) -> Function:
+        """Fix what ``fn`` captures. In one process that matters only ``for_later`` calls, and may fail."""
+        if not self._in_process:
+            return Snapshot(detach(pack_for_workers(fn, "the function")))
+        with suppress(Exception):
+            return Snapshot(detach(pack(fn))) if for_later else fn
+        return fn
 
     def number(self, fn: Function) -> int:
         """Return the workers' number for ``fn``. If it is new, it goes with the next command."""
@@ -55,16 +61,18 @@ class Shipper:
         if held is not None:
             self._held.move_to_end(key)
             return held[0]
-        if self._in_process:
-            return self._add(key, fn, pack(None))
-        return self._add(key, None, parcel or pack_for_workers(fn, "the function"))
+        if self._in_process:  # what it captures has an unknown size, so it counts as large
+            return self._add(key, fn, pack(None), _MOST_BYTES)
+        opaque = parcel is not None
+        parcel = parcel or pack_for_workers(fn, "the function")
+        return self._add(key, opaque, parcel, nbytes(parcel))
 
-    def _add(self, key: Hashable, itself: Any, parcel: Parcel) -> int:
+    def _add(self, key: Hashable, how: Any, parcel: Parcel, size: int) -> int:
         self._next += 1
-        self.shipped.append((self._next, itself))
+        self.shipped.append((self._next, how))
         self.parcels.append(detach(parcel))  # the command may yet be called off
-        self._held[key] = self._next, nbytes(parcel)
-        self._bytes += nbytes(parcel)
+        self._held[key] = self._next, size
+        self._bytes += size
         while len(self._held) > _MOST_FUNCTIONS or (
             self._bytes > _MOST_BYTES and len(self._held) > _ALWAYS_KEPT
         ):
@@ -75,22 +83,36 @@ class Shipper:
 
 
 class Shelf:
-    """A worker's functions. Each is unpacked on first use, where a failure is the task's own."""
+    """A worker's functions. Each is unpacked on first use, where a failure is the task's own.
+
+    One that captures arbitrary objects is unpacked afresh for each command: a task may have changed
+    them, and a class among them is shared with every other version of itself.
+    """
 
     def __init__(self) -> None:
-        self._functions: dict[int, Any] = {}
+        self._ready: dict[int, Callable[..., Any]] = {}
+        self._packed: dict[int, tuple[Parcel, bool]] = {}
+        self.borrowed: dict[int, Callable[..., Any]] = {}  # to be emptied before each command
 
     def update(self, news: News, parcels: list[Parcel]) -> None:
-        for (number, itself), parcel in zip(news.shipped, parcels, strict=True):
-            self._functions[number] = Snapshot(parcel) if itself is None else itself
+        for (number, how), parcel in zip(news.shipped, parcels, strict=True):
+            if callable(how):
+                self._ready[number] = how
+            else:
+                self._packed[number] = (
+                    (how.parcel, True) if isinstance(how, Snapshot) else (detach(parcel), how)
+                )
         for number in news.forgotten:
-            del self._functions[number]
+            self._ready.pop(number, None)
+            self._packed.pop(number, None)
 
     def get(self, number: int) -> Callable[..., Any]:
-        fn = self._functions[number]
-        if type(fn) is Snapshot:
-            fn = self._functions[number] = unpack_own(fn.parcel)
-        return fn  # type: ignore[no-any-return]
+        if number in self._ready:
+            return self._ready[number]
+        if number not in self.borrowed:
+            parcel, opaque = self._packed[number]
+            (self.borrowed if opaque else self._ready)[number] = unpack_own(parcel)
+        return (self.borrowed if number in self.borrowed else self._ready)[number]
 
 
 def pack_for_workers(value: Any, what: str) -> Parcel:

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 class ArrayHandle(NDArrayOperatorsMixin):
     """The partitions of a data set, seen as one array. Made by ``Dataset.as_array``.
 
-    ``shape``, ``dtype`` and ``blocks`` leave the data where it is. Indexing, operators and NumPy's
-    functions fetch all of it, once. So does returning the handle from ``main``.
+    ``shape``, ``dtype`` and ``blocks`` leave the data where it is. Indexing, operators, NumPy's
+    functions and an array's methods fetch all of it, once. So does returning the handle from ``main``.
     """
 
     shape: tuple[int, ...]
@@ -68,6 +68,11 @@ class ArrayHandle(NDArrayOperatorsMixin):
             raise TypeError("a handle is read-only; change the array that its collect() returns")
         arrays = [item.collect() if isinstance(item, ArrayHandle) else item for item in inputs]
         return getattr(ufunc, method)(*arrays, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.collect(), name)
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -1,12 +1,12 @@
 """One partition, as its worker holds it."""
 
 import copy
-import dataclasses
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpimr._errors import InputError
 from mpimr.io.reader import Piece
@@ -45,7 +45,7 @@ class Partition:
 
     def load(self, load: Callable[[Any], Any] | None) -> Outline:
         if self._piece is None:
-            self.value = read_only(self.value if load is None else load(self.value))
+            self.value = map_arrays(_read_only, self.value if load is None else load(self.value))
         else:
             self._load = load
         return outline(self.get())
@@ -56,29 +56,40 @@ class Partition:
         block = copy.deepcopy(self._piece).read()  # a piece may hold its value, which load may change
         if block.rows != self.task._rows:
             raise InputError(f"{self.task.source}: the file changed while the run was reading it")
-        return read_only(block.value if self._load is None else self._load(block.value))
+        return map_arrays(_read_only, block.value if self._load is None else self._load(block.value))
 
     def derive(self, value: Any) -> "Partition":
         """A partition in the same place of a new data set."""
-        derived = Partition(dataclasses.replace(self.task, scratch={}))
-        derived.value = read_only(value)
+        derived = Partition(copy.copy(self.task))
+        derived.task.scratch = {}
+        derived.value = map_arrays(_frozen, value)
         derived.vacant = self.vacant and isinstance(value, np.ndarray) and not value.size
         return derived
 
 
-def read_only(value: Any) -> Any:
-    """Return ``value`` with read-only views for its arrays, through tuples, lists and dicts."""
+def map_arrays(change: Callable[[NDArray[Any]], NDArray[Any]], value: Any) -> Any:
+    """Return ``value`` with its arrays replaced, through tuples, lists and dicts."""
     kind = type(value)
     if isinstance(value, np.ndarray):
-        value = value.view()
-        value.flags.writeable = False
-    elif kind is tuple or kind is list:
-        return kind(map(read_only, value))
-    elif kind is dict:
-        return {key: read_only(item) for key, item in value.items()}
-    elif isinstance(value, tuple) and hasattr(kind, "_make"):
-        return kind._make(map(read_only, value))
+        return change(value)
+    if kind is tuple or kind is list:
+        return kind(map_arrays(change, item) for item in value)
+    if kind is dict:
+        return {key: map_arrays(change, item) for key, item in value.items()}
+    if isinstance(value, tuple) and hasattr(kind, "_make"):
+        return kind._make(map_arrays(change, item) for item in value)
     return value
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """An array that can be written may be the task's scratch. One that cannot is shared with the parent."""
+    return _read_only(array.copy("K") if array.flags.writeable else array)
 
 
 def outline(value: Any) -> Outline:

@@ -70,7 +70,13 @@ class Rounds:
 
     def spoil(self) -> None:
         """Count the last round as failed, so that the workers are reset before the next."""
-        self._unsettled = lambda: True
+        if self._unsettled is None:
+            self._unsettled = lambda: True
+
+    def send_news(self) -> None:
+        """Tell the workers of released data now, unless they may be busy: then the next command will."""
+        if not (self._closed or self._busy or self._unsettled):
+            self.ask(commands.NEWS, (), [])
 
     def interrupt(self, *_: object) -> None:
         """Handle SIGINT: put it off to where the link stays usable, unless it is the second."""
@@ -140,6 +146,7 @@ class Rounds:
         self._busy = False
         if self._interrupted:
             self._interrupted = False
+            self.spoil()  # its replies must not pass for those of the next round
             raise KeyboardInterrupt
         if self._failures:
             raise min(self._failures, key=lambda failure: failure.partition or 0).exception()

@@ -23,9 +23,9 @@ class Task:
     scratch: dict[Any, Any] = field(default_factory=dict, repr=False)
     """State that lasts from round to round, but may be emptied before any of them."""
 
-    _rows: int | None = field(default=None, repr=False)
-    _first_input_row: int = field(default=0, repr=False)
-    _dropped: NDArray[np.int64] | None = field(default=None, repr=False)
+    _rows: int | None = field(default=None, init=False, repr=False)
+    _first_input_row: int = field(default=0, init=False, repr=False)
+    _dropped: NDArray[np.int64] | None = field(default=None, init=False, repr=False)
 
     @property
     def input_rows(self) -> NDArray[np.int64]:

@@ -15,7 +15,7 @@ from mpimr.runtime.dense import Layout
 from mpimr.runtime.failure import Failure
 from mpimr.runtime.forms import Form, Op, Tally
 from mpimr.runtime.functions import Shelf
-from mpimr.runtime.partition import Partition, outline
+from mpimr.runtime.partition import Partition, map_arrays, outline
 from mpimr.runtime.task import Task, running
 from mpimr.transport.link import Message, WorkerLink
 from mpimr.transport.parcel import Parcel, detach, pack, unpack, unpack_own
@@ -35,7 +35,7 @@ class _Agreement(NamedTuple):
     views: list[NDArray[Any] | None]
 
 
-_NO_AGREEMENT = {op.value: _Agreement(Layout(op), None, *Layout(op).workspace()) for op in Op}
+_NO_AGREEMENT = {op.value: _Agreement(Layout(op), None, *Layout(op).workspace(None)) for op in Op}
 
 
 @dataclass
@@ -66,6 +66,8 @@ class Worker:
     def handle(self, head: Any, parcels: list[Parcel]) -> None:
         """Carry out one command. Whatever user code does, the driver gets the answer it waits for."""
         name, arguments, news = head
+        if self._shelf.borrowed:
+            self._shelf.borrowed.clear()
         if news is not None:
             parcels = self._take_in(news, parcels)
         if name == commands.FOLD:
@@ -139,8 +141,11 @@ class Worker:
 
     def _map(self, parcels: list[Parcel], dataset: int, fn: int, keep_as: int | None) -> Message:
         shared = [unpack(parcel) for parcel in parcels]
-        kept, outlines, indices, results = _Share(), {}, [], []
+        kept, outlines, indices = _Share(), {}, []
+        results: list[Parcel] = []
         for partition in self._each(self._shares[dataset].partitions.values()):
+            if results:  # the task may use the arrays of its last result again
+                results[-1] = detach(results[-1])
             index = partition.task.index
             item = [self._own_item(partition)] if self._own else []
             result = self._shelf.get(fn)(partition.get(), *item, *shared)
@@ -193,7 +198,7 @@ class Worker:
     def _agree(self, parcels: list[Parcel], dataset: int, op: str, kind: int) -> None:
         tally, self._unsent = self._unsent, Tally(Op.SUM)
         layout = Layout(Op(op), unpack(parcels[0]))
-        buffer, views = layout.workspace()
+        buffer, views = layout.workspace(tally.form)
         self._shares[dataset].agreements[kind] = _Agreement(layout, tally.form, buffer, views)
         try:
             layout.encode(tally.totals, buffer, views)
@@ -210,7 +215,7 @@ class Worker:
             if first is None:
                 first, total = index, unpack_own(detach(_pack_result(result)))  # op may change it
             else:
-                total = self._shelf.get(op)(total, result)
+                total = self._shelf.get(op)(total, map_arrays(lambda array: array.copy("K"), result))
 
         self._feed(add, parcels, self._shares[dataset], fn, all_vacant)
         return first, [_pack_result(total)]

@@ -33,8 +33,7 @@ class LocalLink:
 
     def start_reduce(self, dense: NDArray[Any]) -> Callable[[], bool]:
         self._dense = dense
-        self._serve()
-        return lambda: True
+        return self._serve
 
     def poll(self) -> tuple[int, Message] | None:
         self._serve()
@@ -58,9 +57,10 @@ class LocalLink:
     def clear_cancel(self) -> None:
         """``cancel`` sends nothing."""
 
-    def _serve(self) -> None:
+    def _serve(self) -> bool:
         if self._to_worker:
             self.handler(*self._to_worker.popleft())
+        return True
 
 
 def _copy(head: Any, parcels: list[Parcel]) -> Message:

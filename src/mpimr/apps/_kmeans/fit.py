@@ -80,7 +80,6 @@ def kmeans(
         for centers in (starts if start is None else [start])
     )
     best = min(runs, key=lambda run: run.inertia)
-    mr.last_loop = best.loop
     if not best.sizes.all():
         empty = int((best.sizes == 0).sum())
         mr.note(

@@ -50,6 +50,10 @@ def labeller(frame: Frame, partition: Any) -> tuple[Labeller, Array]:
     kept = scratch.get(Labeller)
     if kept is None:
         kept = scratch[Labeller] = Labeller(frame, len(partition))
-    return kept, as_points(partition, kept.dtype) if len(partition) else np.empty(
-        (0, len(frame[1])), kept.dtype
-    )
+    shape = len(kept.labels), len(frame[1])
+    points = as_points(partition, kept.dtype) if len(partition) else np.empty((0, shape[1]), kept.dtype)
+    if points.shape != shape:  # the kernels check no bounds
+        raise mpimr.InputError(
+            f"partition {mpimr.task().index} changed its shape from {shape} to {points.shape}"
+        )
+    return kept, points

@@ -80,7 +80,7 @@ def _score(frame: Frame, partition: Any, centers: Array) -> tuple[Array, float]:
 def _labels(frame: Frame, partition: Any, centers: Array) -> Array:
     state, points = labeller(frame, partition)
     state.assign(points, centers)
-    mpimr.task().scratch.pop(type(state))  # its labels now belong to the result
+    del mpimr.task().scratch[type(state)]
     return state.labels
 
 
@@ -95,8 +95,9 @@ def _means_with_empty(sums: Array, data: "mpimr.Dataset", space: Space, centers:
         (centers, space.first_rows),
         op=partial(_keep_farthest, len(empty)),
     )
-    if far[0, 0] > 0:  # else every point sits on a center: there are fewer distinct points than clusters
-        for cluster, (_, _, label, *point) in zip(empty, far, strict=True):
+    for cluster, (distance, _, label, *point) in zip(empty, far, strict=True):
+        # The mean of copies of one point misses it by rounding. Moving such a point would go on for ever.
+        if distance > np.sum((2.0**-40 * np.abs(point - space.origin) + 2.0**-51 * np.abs(point)) ** 2):
             sums[cluster] = [*(point - space.origin), 1]
             sums[int(label)] -= sums[cluster]
     sizes = sums[:, -1]
