@@ -10,7 +10,7 @@ WHEEL := $(filter-out system,$(MPI))
 
 demo: $(VENV)/.base
 	mkdir -p build
-	$(BIN)/mpimr kmeans data/blobs.csv -k 12 --plot build/demo.png -o build/demo.h5
+	$(BIN)/mpimr kmeans data/blobs.csv -k 12 --tol 0 --plot build/demo.png -o build/demo.h5
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -m "not mpi"

@@ -29,4 +29,4 @@ def main(mr):
 
 
 if __name__ == "__main__":
-    mpimr.run(main)
+    mpimr.run(main) if len(sys.argv) == 3 else sys.exit(__doc__)

@@ -114,3 +114,11 @@ def test_ctrl_c_is_status_130_and_leaves_no_output(tmp_path):
     assert command.finish(30).status == 130
     assert "Traceback" not in command.out
     assert os.listdir(tmp_path) == ["noise.npy"]
+
+
+def test_a_full_disk_is_one_line():
+    with open("/dev/full", "w") as full:
+        done = Command(*KMEANS, SAMPLE, "-k", 2, "-q", "-w", 0, stdout=full).finish()
+    assert done.status != 0
+    assert done.err.startswith("mpimr: cannot write: [Errno 28]")
+    assert "Traceback" not in done.err

@@ -1,13 +1,16 @@
-"""Pickling user code by value, with two of cloudpickle's habits mended."""
+"""Pickling user code by value, with some of cloudpickle's habits mended."""
 
 import marshal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from types import CodeType
 from typing import IO, Any
 from weakref import WeakSet
 
 import cloudpickle
+
+CACHED: Any = type(lru_cache(print))
 
 _known: "WeakSet[type]" = WeakSet()
 _accepting: list[None] = []
@@ -19,6 +22,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # cloudpickle drops the file's name, which tracebacks need.
             # Marshal's version 2 gives the same bytes every time.
             return marshal.loads, (marshal.dumps(obj, 2),)
+        if type(obj) is CACHED and obj.__module__ == "__main__":  # which would be looked up by name
+            return _with_cache, (obj.__wrapped__, obj.cache_parameters())
         reduced = super().reducer_override(obj)
         if isinstance(obj, type) and isinstance(reduced, tuple) and len(reduced) == 6:  # a class, by value
             _known.add(obj)
@@ -35,6 +40,10 @@ def accepting_classes() -> Iterator[None]:
         yield
     finally:
         _accepting.pop()
+
+
+def _with_cache(fn: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(fn)
 
 
 def _fill_class(cls: type, packed: tuple[Callable[[type, Any], object], Any]) -> None:

@@ -126,6 +126,11 @@ def test_points_that_change_between_rounds_are_refused():
         mpimr.run(main, workers=0)
 
 
+def test_starting_centers_are_matched_by_name(write):
+    result = kmeans(write("x,y\n0,9\n5,1\n"), 2, init=write("y,x\n8,0\n1,4\n", "start.csv"), max_iter=0)
+    assert result.centers.tolist() == [[0, 8], [4, 1]]
+
+
 def test_each_kind_of_input(write):
     points = blobs(300, 2, 3)
     centers, labels, _, _ = sklearn_lloyd(points, points[:3])

@@ -139,3 +139,9 @@ def test_nulls_in_parquet_are_missing(read, tmp_path):
     columns = {"a": [1, None, 3, 4, 5], "b": [1.5, 2.5, 3.5, None, 5.5], "__index_level_0__": range(5)}
     pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "a.parquet")
     assert read(tmp_path / "a.parquet", 3, drop_missing=True).rows.tolist() == [[1, 1.5], [3, 3.5], [5, 5.5]]
+
+
+def test_a_named_pandas_index_is_left_out(read, tmp_path):
+    table = pyarrow.table({"a": [1.5], "id": [7]}, metadata={"pandas": '{"index_columns": ["id"]}'})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet").left_out == ["id"]

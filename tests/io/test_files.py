@@ -91,3 +91,30 @@ def test_results_of_format_version_1_open_whole(read):
     for name in "kmeans-1.csv", "kmeans-1.npy":
         table = read(folder / name)
         assert (table.columns, table.rows.tolist()) == (["rows", "labels"], [[0, 0], [1, 0], [3, 1]])
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.csv"])
+def test_a_wide_result_is_read_back_with_its_names(read, tmp_path, name):
+    names = [f"gene{n}" for n in range(6000)]
+    mpimr.io.write_result(tmp_path / name, {"centers": np.eye(2, 6000)}, {"columns": names}, names)
+    table = read(tmp_path / name)
+    assert (table.columns, table.rows.tolist()) == (names, np.eye(2, 6000).tolist())
+
+
+def test_columns_without_names_do_not_become_a_row(read, tmp_path):
+    mpimr.io.write_result(tmp_path / "a.csv", {"centers": np.eye(2)}, columns=["0", "1"])
+    assert read(tmp_path / "a.csv").rows.tolist() == [[1, 0], [0, 1]]
+
+
+def test_write_takes_lists_and_text(tmp_path):
+    def main(mr):
+        data = mr.cache([["a", "b"], [], ["long"]])
+        data.write(tmp_path / "n.csv", lambda words: [len(word) for word in words], name="length")
+        data.write(tmp_path / "w.h5", lambda words: np.array(words, object))
+        with pytest.raises(mpimr.InputError, match="column_stack"):
+            data.write(tmp_path / "t.csv", lambda words: (words, words))
+
+    mpimr.run(main, workers=0)
+    assert (tmp_path / "n.csv").read_text() == "length\n1\n1\n4\n"
+    with h5py.File(tmp_path / "w.h5") as file:
+        assert list(file["values"].asstr()) == ["a", "b", "long"]

@@ -178,3 +178,43 @@ def test_separate_worlds_under_srun_are_refused(start):
 def test_run_passes_arguments_and_workers(write):
     script = write("import sys, mpimr\nprint(mpimr.run(lambda mr: (mr.workers, sys.argv[1:])))", "job.py")
     assert succeed(*MPIMR, "run", "-w", "1", script, "-w", "x").out == "(1, ['-w', 'x'])\n"
+
+
+@pytest.mark.parametrize("how", ["python", "mpiexec"])
+def test_a_ranks_child_can_have_a_run_of_its_own(start, how):
+    source = """
+        def child(workers):
+            code = f"import mpimr; print(mpimr.run(lambda mr: mr.workers, workers={workers}))"
+            return int(subprocess.check_output([sys.executable, "-c", code]))
+
+        mpimr.run(lambda mr: print(mr.cache([0, 1]).map(child)))
+    """
+    done = start(how, source).finish(60)
+    assert (done.status, done.out.strip()) == (0, "[0, 1]"), done.err
+
+
+def test_cached_and_compiled_functions_of_the_script(start):
+    source = """
+        import functools, numba
+
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        @functools.cache
+        def costly():
+            return os.urandom(8)
+
+        @numba.njit
+        def double(x):
+            return 2 * x
+
+        def main(mr):
+            data = mr.cache([10, 50])
+            first, second = [data.map(lambda p: (double(p), costly())) for _ in range(2)]
+            return data.map(lambda p: fibonacci(p)), first[1][0], first == second
+
+        print(mpimr.run(main))
+    """
+    done = start("python", source).finish()
+    assert done.out == "([55, 12586269025], 100, True)\n", done.err

@@ -8,7 +8,7 @@ from mpimr.cli import options
 
 
 def command(workers: options.Workers = None, as_json: options.Json = False) -> None:
-    """Check MPI: report the library, the launcher and the hosts, and run a test round."""
+    """Check the MPI library, the launcher and the hosts."""
     from mpimr.launch.doctor import examine
 
     findings = examine(workers)

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from typer import Option
 
-import mpimr
 from mpimr.cli import kmeans_job, options
 
 _MOST_CLUSTERS, _MOST_COLUMNS = 20, 6  # in the summary
@@ -67,9 +66,7 @@ def command(
     job = partial(
         kmeans_job.main, table=table, partitions=partitions, fit=fit, output=output, centers=centers
     )
-    summary = mpimr.run(job, workers=workers, quiet=quiet)
-    if summary is not None:
-        print(json.dumps(summary) if as_json else _readable(summary))
+    options.run_job(job, workers, quiet, json.dumps if as_json else _readable)
 
 
 def _readable(summary: dict[str, Any]) -> str:

@@ -28,14 +28,15 @@ def main(
 
     result = mpimr.apps.kmeans(mr, points, **fit)
     attributes = {"inertia": result.inertia, "iterations": result.iterations, "converged": result.converged}
+    described = attributes | {"columns": points.columns}
     if output is not None:
         labels = {"labels": result.labels}
         # With rows dropped, a label's position no longer says which input row it belongs to.
         rows = {"rows": points.map(_input_rows, keep=True).as_array()} if points.dropped_rows else {}
         whole = {"centers": result.centers} if output.lower().endswith((".h5", ".hdf5")) else {}
-        mpimr.io.write_result(output, {**whole, **rows, **labels}, attributes | {"columns": points.columns})
+        mpimr.io.write_result(output, {**whole, **rows, **labels}, described)
     if centers is not None:
-        mpimr.io.write_result(centers, {"centers": result.centers}, attributes, points.columns)
+        mpimr.io.write_result(centers, {"centers": result.centers}, described, points.columns)
     return {
         "job": "kmeans",
         "rows": len(result.labels),

@@ -1,9 +1,13 @@
-"""The options that jobs have in common."""
+"""What jobs have in common: their options, and how they are run."""
 
 import re
-from typing import Annotated
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
+
+import mpimr
 
 Workers = Annotated[
     int | None,
@@ -44,6 +48,19 @@ Delimiter = Annotated[
 ]
 Decimal = Annotated[str | None, Option(metavar="CHAR", help="The decimal mark: a point or a comma.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The encoding of text files.")]
+
+
+def run_job(job: Callable[[Any], Any], workers: int | None, quiet: bool, show: Callable[[Any], str]) -> None:
+    """Run ``job``, and print the summary that it returns."""
+    try:
+        summary = mpimr.run(job, workers=workers, quiet=quiet)
+        if summary is not None:
+            print(show(summary), flush=True)
+    except BrokenPipeError:
+        raise  # typer ends quietly
+    except OSError as error:  # such as a full disk, which is no fault in the code
+        print(f"mpimr: cannot write: {' '.join(str(error).split())}", file=sys.stderr)
+        raise Exit(1) from None
 
 
 def column_list(text: str | None) -> list[str | int] | None:

@@ -18,12 +18,14 @@ def command(
     ] = None,
     workers: options.Workers = None,
 ) -> None:
-    """Run a script, with a default number of workers and one-line errors for bad input.
+    """Run a script that calls mpimr.run.
 
-    Options go before SCRIPT; all that follows it is the script's own.
+    Options go before SCRIPT; all that follows it is the script's own. Bad input gets a one-line error.
     """
     if not os.path.isfile(script):
         raise mpimr.InputError(f"{script}: no such file")
+    if not script.endswith(".py"):
+        raise mpimr.InputError(f"{script}: is not a Python script; for a table, try `mpimr kmeans`")
     if workers is not None:
         os.environ["MPIMR_WORKERS"] = str(workers)
     sys.argv = [script, *(arguments or [])]

@@ -138,7 +138,8 @@ def _write_hdf5(path: Path, sources: Mapping[str, Blocks], attributes: Mapping[s
     import h5py
 
     # Nobody else knows this file's name yet, and many cluster file systems have no locks.
-    with h5py.File(path, "w", locking=False) as file:
+    # Tracking the order also lifts the limit of 64 KiB on an attribute.
+    with h5py.File(path, "w", locking=False, track_order=True) as file:
         file.attrs.update({**attributes, "format_version": FORMAT_VERSION})
         for name, source in sources.items():
             text = source.dtype.kind == "U"
@@ -171,7 +172,7 @@ def _write_csv(file: io.BufferedWriter, source: Blocks, header: Sequence[str]) -
     import pyarrow.csv
 
     line = io.StringIO()
-    csv.writer(line, lineterminator="\n").writerow(map(_inert, header))
+    csv.writer(line, lineterminator="\n").writerow(map(_as_name, header))
     file.write(line.getvalue().encode())
     step = max(_CSV_CELLS // max(len(header), 1), 1)
     for block in source.blocks():
@@ -193,6 +194,11 @@ def _csv_column(column: NDArray[Any]) -> Any:
     if kind == "f" and column.itemsize not in (4, 8):
         return column.astype(np.float64)
     return column.astype(np.uint8 if kind == "b" else column.dtype.newbyteorder("="))
+
+
+def _as_name(text: str) -> str:
+    """A header of bare numbers would be read back as a row."""
+    return f"column_{text}" if text.isdecimal() else _inert(text)
 
 
 def _inert(text: str) -> str:

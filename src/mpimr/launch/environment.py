@@ -23,6 +23,20 @@ _RANKS = (
 )
 
 
+# Set in a rank while it takes part in a run.
+RANK_MARK = "MPIMR_RANK_MARK"
+
+# With these, mpiexec would spread new ranks over an allocation.
+_SCHEDULERS = ("SLURM_JOBID", "SLURM_NODELIST", "PBS_NODEFILE", "PBS_ENVIRONMENT", "LSB_JOBID", "PE_HOSTFILE")
+_LAUNCHERS = (RANK_MARK, "OMPI_", "PMIX_", "PMI_", "PRTE_", "HYDRA_", "HYDI_", "MPI_LOCAL", "SLURM_")
+
+
+def for_new_ranks() -> dict[str, str]:
+    """This environment, less what ties it to an allocation or to a job that is running."""
+    unwanted = _SCHEDULERS + (_LAUNCHERS if RANK_MARK in os.environ else ())
+    return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+
+
 def promised_ranks() -> tuple[int, str]:
     """The number of ranks that a launcher says it started, and the variable that says so."""
     for name in _SIZES:
@@ -33,6 +47,8 @@ def promised_ranks() -> tuple[int, str]:
 
 def is_rank() -> bool:
     """Whether an MPI launcher started this process. Does not load MPI."""
+    if RANK_MARK in os.environ:  # a rank's child inherits the launcher's variables, but not its place
+        return False
     count, variable = promised_ranks()
     if variable == "SLURM_STEP_NUM_TASKS":
         return count > 1  # a step of one task is how an interactive shell is started

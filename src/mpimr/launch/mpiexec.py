@@ -5,6 +5,7 @@ import shutil
 import site
 import sys
 import sysconfig
+from collections.abc import Mapping
 from pathlib import Path
 
 from mpimr._errors import LaunchError
@@ -47,15 +48,17 @@ def find() -> str:
     raise LaunchError(f"no MPI is installed for {sys.executable}: mpiexec was not found. {INSTALL_ADVICE}")
 
 
-def settings() -> dict[str, str]:
+def settings(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variables to add for a launch on this machine. The user's own settings are left alone."""
-    chosen = set(os.environ) | _names_in_parameter_file()
+    chosen = set(environment) | _names_in_parameter_file()
     wanted = _SETTINGS if chosen & set(_SHARED_MEMORY) else _SETTINGS | _SHARED_MEMORY
     return {name: value for name, value in wanted.items() if name not in chosen}
 
 
 def no_library(error: BaseException) -> str:
-    return f"mpi4py cannot load an MPI library ({str(error).splitlines()[0]}). {INSTALL_ADVICE}"
+    chosen = os.environ.get("MPI4PY_LIBMPI")
+    setting = f" Check MPI4PY_LIBMPI, which is {chosen}." if chosen else ""
+    return f"mpi4py cannot load an MPI library ({str(error).splitlines()[0]}).{setting} {INSTALL_ADVICE}"
 
 
 def separate_worlds(ranks: int, variable: str) -> str:

@@ -9,29 +9,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from mpimr._errors import LaunchError
 from mpimr._pickling import dump
-from mpimr.launch import mpiexec
+from mpimr.launch import environment, mpiexec
 from mpimr.launch.cores import thread_settings
 from mpimr.launch.job import DRIVER_FILE, JOB_FILE, OUTCOME_FILE, Job, Result, load_outcome
 from mpimr.launch.processes import python_running
 
 # After Ctrl-C, how long the driver has to unwind before the ranks are killed.
 _INTERRUPT_GRACE_SECONDS = 3.0
-
-# With these, mpiexec would spread the ranks over an allocation, beyond the reach of the folder.
-_SCHEDULER_VARIABLES = (
-    "SLURM_JOBID",
-    "SLURM_NODELIST",
-    "PBS_NODEFILE",
-    "PBS_ENVIRONMENT",
-    "LSB_JOBID",
-    "PE_HOSTFILE",
-)
 
 
 def spawn(job: Job[Result], workers: int, time_limit: float = float("inf")) -> Result:
@@ -86,7 +76,7 @@ class _Ranks:
 
     def __init__(self, folder: Path, command: list[str]) -> None:
         self._folder = folder
-        inherited = {name: value for name, value in os.environ.items() if name not in _SCHEDULER_VARIABLES}
+        inherited = environment.for_new_ranks()
         for stream in (sys.stdout, sys.stderr):
             if stream is not None:
                 stream.flush()
@@ -96,7 +86,7 @@ class _Ranks:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=inherited
-            | mpiexec.settings()
+            | mpiexec.settings(inherited)
             | thread_settings()
             | {"PYTHONIOENCODING": "utf-8:backslashreplace"},
             start_new_session=True,  # Ctrl-C reaches this process alone
@@ -130,7 +120,10 @@ class _Ranks:
                 chunk = os.read(key.fd, 1 << 16)
                 if not chunk:
                     self._pipes.unregister(key.fileobj)
-                _show(getattr(sys, name), decoder.decode(chunk, final=not chunk))
+                with (
+                    suppress(OSError) if name == "stderr" else nullcontext()
+                ):  # a lost log is no reason to stop
+                    _show(getattr(sys, name), decoder.decode(chunk, final=not chunk))
         return not self._pipes.get_map()
 
     def interrupt(self) -> None:

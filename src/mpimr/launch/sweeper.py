@@ -11,9 +11,8 @@ import sys
 import weakref
 from contextlib import suppress
 
+from mpimr.launch.environment import RANK_MARK
 from mpimr.launch.processes import python_running
-
-_MARK = "MPIMR_RANK_MARK"
 
 _armed: "weakref.WeakSet[Sweeper]" = weakref.WeakSet()
 
@@ -28,11 +27,11 @@ class Sweeper:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        os.environ[_MARK] = mark
+        os.environ[RANK_MARK] = mark
         _armed.add(self)
 
     def dismiss(self) -> None:
-        os.environ.pop(_MARK, None)
+        os.environ.pop(RANK_MARK, None)
         self._shell.kill()
         self._shell.wait()
         self._let_go()
@@ -56,5 +55,5 @@ def main() -> None:
     for _ in range(3):  # one may be starting another
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get(_MARK) == sys.argv[1]:
+                if process.environ().get(RANK_MARK) == sys.argv[1]:
                     process.kill()

@@ -8,6 +8,8 @@ from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
+import numpy as np
+
 from mpimr._errors import InputError
 from mpimr.io.reader import Plan
 from mpimr.io.results import check_output, write_result
@@ -188,20 +190,22 @@ class Dataset:
         fn: Callable[..., Any] | None = None,
         broadcast: Any = _ABSENT,
         *,
-        name: str = "values",
+        name: str | None = None,
     ) -> None:
         """Write the rows of ``fn(partition, broadcast)``, or of the partitions, in input order.
 
         The ending of ``path`` chooses the format: ``.h5``, ``.csv`` or ``.npy``. ``name`` names the
-        HDF5 data set or the CSV columns. The file appears whole or not at all.
+        HDF5 data set, and is the stem of the names of CSV columns. The file appears whole or not at all.
         """
         check_output(path, self.sources)
+        if not isinstance(name, str | None):
+            raise TypeError(f"name must be one string, not {name!r}; mpimr.io.write_result names each column")
         if fn is None and broadcast is not _ABSENT:
             raise TypeError("write was given a broadcast value, but no function to pass it to")
-        rows = self if fn is None else self.map(fn, broadcast, keep=True)
-        plain = isinstance(rows._recipe, Sourced) and rows._recipe.load is None
+        rows = self if fn is None else self.map(partial(_as_rows, fn), broadcast, keep=True)
+        plain = name is None and isinstance(rows._recipe, Sourced) and rows._recipe.load is None
         try:
-            write_result(path, {name: ArrayHandle(rows)}, columns=rows.columns if plain else None)
+            write_result(path, {name or "values": ArrayHandle(rows)}, columns=rows.columns if plain else None)
         finally:
             if rows is not self:
                 rows._free()
@@ -257,6 +261,16 @@ class Dataset:
             if size >= _BATCH_BYTES or stop == self.partitions:
                 yield from self._fetch(start, stop)
                 start, size = stop, 0
+
+
+def _as_rows(fn: Callable[..., Any], *arguments: Any) -> Any:
+    """Let ``fn`` return a list or a data frame too. A tuple is left to be refused: it may be of columns."""
+    result = fn(*arguments)
+    rows = result if isinstance(result, tuple) else np.asarray(result)
+    text = (
+        isinstance(rows, np.ndarray) and rows.dtype == object and all(type(cell) is str for cell in rows.flat)
+    )
+    return np.asarray(rows, str) if text else rows
 
 
 @contextmanager

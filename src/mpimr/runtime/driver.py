@@ -5,6 +5,7 @@ import itertools
 import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any, NoReturn, TypeVar
 
 from mpimr._errors import whole_number
@@ -93,7 +94,7 @@ class Driver:
         max_iter = whole_number("max_iter", max_iter, 0)
         record = Loop(name, params)
         first: State = state() if callable(state) else state
-        progress = self._progress(max_iter)
+        progress = self._progress(max_iter, metric)
         self._loops_running += 1
         try:
             return run_loop(record, step, first, max_iter, until, metric, progress)
@@ -111,10 +112,15 @@ class Driver:
     def __reduce__(self) -> NoReturn:
         raise TypeError("the Driver works only inside main: a task cannot use it, and main cannot return it")
 
-    def _progress(self, total: int) -> Progress:
+    def _progress(self, total: int, metric: Any) -> Progress:
+        name = (
+            metric.__name__
+            if isinstance(metric, FunctionType) and metric.__name__.isidentifier()
+            else "metric"
+        )
         if self._quiet or self._loops_running:  # only the outermost loop is shown
-            return Progress(total)
-        return Bar(total, self._terminal_columns) if self._terminal_columns else Lines(total)
+            return Progress(total, name)
+        return Bar(total, name, self._terminal_columns) if self._terminal_columns else Lines(total, name)
 
     def _build(self, plan: Plan, load: Callable[[Any], Any] | None, resident: bool) -> Dataset:
         recipe = Sourced(

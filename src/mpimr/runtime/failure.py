@@ -48,6 +48,10 @@ class Failure:
         error = TaskError(message, self.partition, self.source, self.rank, self.text)
         for cause in self.causes:
             error.add_note(f"  which followed {cause}")
+        if "read-only" in self.summary or "readonly" in self.summary:
+            error.add_note(
+                "  Partitions and broadcast values are read-only: work on a copy, or in task().scratch."
+            )
         if isinstance(self.frames, dict):
             from tblib import Traceback
 

@@ -10,6 +10,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from mpimr._pickling import CACHED
+
 _ATOMS = frozenset({type(None), bool, int})
 _MOST_ITEMS = 64
 _MOST_BYTES = 16 << 10
@@ -56,6 +58,10 @@ def _key(value: Any, depth: int) -> Hashable:
         return kind, value.dtype.str, value.shape, value.tobytes()
     if callable(value) and isinstance(value, Hashable) and _importable(value):
         return value
+    if kind is CACHED or (kind.__module__.startswith("numba.") and hasattr(value, "__wrapped__")):
+        return value, _key(
+            value.__wrapped__, depth + 1
+        )  # so that a worker keeps what it has cached or compiled
     raise _OpaqueError
 
 

@@ -29,7 +29,7 @@ class ArrayHandle(NDArrayOperatorsMixin):
         arrays = {}
         for index, (_, shape, dtype) in enumerate(data._built.outlines):
             if not shape or dtype is None:
-                raise InputError(f"partition {index} is not an array with one row for each result")
+                raise InputError(f"partition {index} is not an array of rows; np.column_stack joins columns")
             arrays[index] = shape, dtype
         # An empty result has no say: np.array([]) has the wrong type and shape for most purposes.
         arrays = {index: entry for index, entry in arrays.items() if entry[0][0]} or {0: arrays[0]}

@@ -15,8 +15,9 @@ _FIRST_LINE_SECONDS, _LONGEST_GAP_SECONDS = 1.0, 60.0
 class Progress:
     """Shows nothing; the base of those that do."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int, metric_name: str) -> None:
         self._total = total
+        self._metric_name = metric_name
         self._due = float("inf")
 
     def __enter__(self) -> Self:
@@ -37,8 +38,8 @@ class Progress:
 
 
 class Lines(Progress):
-    def __init__(self, total: int) -> None:
-        super().__init__(total)
+    def __init__(self, total: int, metric_name: str) -> None:
+        super().__init__(total, metric_name)
         self._due = _FIRST_LINE_SECONDS
 
     def finish(self, loop: "Loop") -> None:
@@ -51,8 +52,12 @@ class Lines(Progress):
         self._due = loop.seconds + min(loop.seconds, _LONGEST_GAP_SECONDS)
         self._print(loop, f"iteration {loop.iterations} of {self._total}")
 
+    def _metric(self, loop: "Loop") -> str:
+        last = loop.history[-1] if loop.history else None
+        return f", {self._metric_name} {float(last):.6g}" if isinstance(last, numbers.Real) else ""
+
     def _print(self, loop: "Loop", news: str) -> None:
-        print(f"{_name(loop)}: {news}, {loop.seconds:.2f} s{_metric(loop)}", file=sys.stderr, flush=True)
+        print(f"{_name(loop)}: {news}, {loop.seconds:.2f} s{self._metric(loop)}", file=sys.stderr, flush=True)
 
 
 class Bar(Lines):
@@ -62,10 +67,10 @@ class Bar(Lines):
     stays hidden if the run is killed.
     """
 
-    def __init__(self, total: int, columns: int) -> None:
+    def __init__(self, total: int, metric_name: str, columns: int) -> None:
         from rich.console import Console
 
-        super().__init__(total)
+        super().__init__(total, metric_name)
         self._due = 0.0
         self._console = Console(stderr=True, force_terminal=True, width=columns - 1, highlight=False)
 
@@ -81,7 +86,7 @@ class Bar(Lines):
 
         self._due = loop.seconds + _REDRAW_SECONDS
         before = f"{_name(loop)} "
-        after = f" {loop.iterations}/{self._total}, {loop.seconds:.1f} s{_metric(loop)}"
+        after = f" {loop.iterations}/{self._total}, {loop.seconds:.1f} s{self._metric(loop)}"
         room = min(40, self._console.width - len(before) - len(after))
         if room < 5:
             self._draw((before + after)[: self._console.width])
@@ -96,8 +101,3 @@ class Bar(Lines):
 
 def _name(loop: "Loop") -> str:
     return loop.name or "iterate"
-
-
-def _metric(loop: "Loop") -> str:
-    last = loop.history[-1] if loop.history else None
-    return f", metric {float(last):.6g}" if isinstance(last, numbers.Real) else ""

@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,7 +65,7 @@ def kmeans(
     given = _cached(mr, points)
     if given.shape:  # known without a round, before any kernel is loaded
         _check_k(k, given.shape[0], given)
-    start = None if init is None else _given_start(init, k)
+    start = None if init is None else _given_start(init, k, given.columns)
     space = survey(given)
     _check_k(k, space.rows, given)
     if start is not None and start.shape[1] != len(space.origin):
@@ -108,9 +109,9 @@ def _check_k(k: int, rows: int, data: "mpimr.Dataset") -> None:
         raise mpimr.InputError(f"k = {k} is above the limit of {_MOST_CLUSTERS}")
 
 
-def _given_start(init: Any, k: int) -> Array:
+def _given_start(init: Any, k: int, columns: list[str] | None) -> Array:
     try:
-        rows = mpimr.io.table(init).read() if isinstance(init, str | os.PathLike) else init
+        rows = _read_start(init, columns) if isinstance(init, str | os.PathLike) else init
         start = as_points(rows, np.dtype(np.float64))
     except mpimr.InputError:
         raise
@@ -121,6 +122,14 @@ def _given_start(init: Any, k: int) -> Array:
     if not np.isfinite(start).all():
         raise mpimr.InputError(f"{_name(init)} holds NaN or infinity")
     return start
+
+
+def _read_start(path: PathLike, columns: list[str] | None) -> Any:
+    """By name where the file has the names of the points' columns, and else by position."""
+    if columns and not all(map(str.isdecimal, columns)):
+        with suppress(mpimr.InputError):
+            return mpimr.io.table(path, columns=columns).read()
+    return mpimr.io.table(path).read()
 
 
 def _name(init: Any) -> str:

@@ -92,6 +92,9 @@ def describe_hdf5(stream: Stream, options: Options) -> TableFile:
         if not isinstance(item, h5py.Dataset):
             raise InputError(f"{stream.path}: there is no data set {name!r}, only {listing(list(found), 30)}")
         columns = _columns(f"{stream.path}, data set {name!r}", item.shape or (), item.dtype)
+        names = file.attrs.get("columns", ()) if "format_version" in file.attrs and item.ndim == 2 else ()
+        if np.shape(names) == (len(columns),):  # one of mpimr's own results
+            columns = [column._replace(name=str(own)) for column, own in zip(columns, names, strict=True)]
         return _Hdf5(stream, columns, min(options.skip_rows, len(item)), len(item), name)
 
 

@@ -195,6 +195,9 @@ def describe(stream: Stream, options: Options) -> TableFile:
     cells = [(first_line + row.line, row.cells[p]) for row in data for p in numeric if p < len(row.cells)]
     decimal = options.decimal or dialect.find_decimal(stream.path, cells, delimiter)
 
+    if decimal == "," and not options.decimal and len(head.columns) == 1:
+        head.notes.append("read as one column, with commas as decimal marks")
+
     # The data starts after the last row above it, which can span several lines.
     start = 0
     if head.skipped:

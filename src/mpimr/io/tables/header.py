@@ -4,13 +4,16 @@ The guesses are cautious. A row that might be data is left to the parser, which 
 its line if it is not; and whatever is passed over is noted.
 """
 
+import math
 import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
+import numpy as np
+
 from mpimr.io.tables.base import INDEX, TEXT, Column
-from mpimr.io.tables.records import BLANKS, MISSING, Record, is_word, looks_numeric
+from mpimr.io.tables.records import BLANKS, MISSING, Record, is_word, looks_numeric, number
 
 _UNIT = re.compile(r"|-|%|\[.*\]|\(.*\)|[kcmµun]?(?:m|g|s|l|L|V|A|W|Pa|Hz|mol)|°[CF]?|K|deg|\S+/\S+")
 _ROWS_FOR_EVIDENCE = 10  # before a row of numbers can be taken for a header
@@ -134,8 +137,13 @@ def _find_header(rows: list[Record], lead: list[list[str]], shape: _Shape, force
 def _numbers_are_names(cells: list[str], shape: _Shape) -> bool:
     """Whether a row such as ``0,1,2`` or ``country,1990,2000`` is too unlike the rest to be data."""
     others = [row for row in shape.body if row is not cells]
-    names = _ascending([cells[p] for p in shape.numeric if p or cells[0]])
-    if len(names) < 2 or any(cells[p] == row[p] for p in shape.text for row in others):
+    named = [p for p in shape.numeric if p or cells[0]]
+    if any(cells[p] == row[p] for p in shape.text for row in others):
+        return False
+    if len(named) + bool(shape.text) > 2 and _is_scale(cells, others, named):
+        return True
+    names = _ascending([cells[p] for p in named])
+    if len(names) < 2:
         return False
     counting = names[-1] - names[0] == len(names) - 1
     if cells[0] == "" and names[0] == 0 and counting:  # pandas, with an index and no names
@@ -146,6 +154,23 @@ def _numbers_are_names(cells: list[str], shape: _Shape) -> bool:
     if counting and len(names) >= 4:
         return not any((run := _ascending(row)) and run[-1] - run[0] == len(run) - 1 for row in numbers)
     return not any(all(cell.lstrip("-").isdecimal() for cell in row) for row in numbers)
+
+
+def _is_scale(cells: list[str], others: list[list[str]], positions: list[int]) -> bool:
+    """Whether the row runs one way, far outside every column, as the wavelengths above spectra do."""
+    table = np.array([[_value(row[p]) for p in positions] for row in (cells, *others)])
+    top, body = table[0], table[1:][np.isfinite(table[1:]).all(axis=1)]
+    if len(body) < 5 or not np.isfinite(top).all():
+        return False
+    with np.errstate(over="ignore", invalid="ignore"):
+        steps, spread = np.diff(top), np.ptp(body, axis=0)
+        far = (np.abs(top - np.median(body, axis=0)) > 20 * spread) & (spread > 0)
+    return bool(far.all() and ((steps > 0).all() or (steps < 0).all()))
+
+
+def _value(cell: str) -> float:
+    value = number(cell.replace(",", "."), ".")
+    return math.nan if value is None else value
 
 
 def _ascending(cells: list[str]) -> list[int]:

@@ -66,6 +66,7 @@ def describe(stream: Stream, options: Options) -> TableFile:
     if len(set(schema.names)) != len(schema.names):
         raise InputError(f"{stream.path}: several columns have the same name")
     columns = []
+    index = (schema.pandas_metadata or {}).get("index_columns", ())
     for field in schema:
         kind = field.type.value_type if types.is_dictionary(field.type) else field.type
         numeric = (
@@ -74,7 +75,13 @@ def describe(stream: Stream, options: Options) -> TableFile:
             or types.is_decimal(kind)
             or types.is_boolean(kind)
         )
-        unwanted = TEXT if not numeric else INDEX if field.name.startswith("__index_level_") else None
+        unwanted = (
+            TEXT
+            if not numeric
+            else INDEX
+            if field.name in index or field.name.startswith("__index_level_")
+            else None
+        )
         columns.append(Column(field.name, unwanted, types.is_float32(kind)))
     rows = sum(sizes)
     return _Parquet(
