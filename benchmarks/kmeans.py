@@ -27,7 +27,7 @@ def ours(path, start, workers, share=slice(None), ready=lambda: None):
         points = mr.cache(mpimr.io.table(path) if workers else np.load(path)[share])
         mpimr.apps.kmeans(mr, points, len(start), init=start, max_iter=1)  # loads the kernels
         ready()
-        runs = [timed(fit, mr, points, start) for _ in range(3 if start.shape[1] < 10 else 1)]
+        runs = [timed(fit, mr, points, start) for _ in range(7 if start.shape[1] < 10 else 1)]
         return median(seconds for seconds, _ in runs), runs[0][1]
 
     return mpimr.run(main, workers=workers, quiet=True)
@@ -35,7 +35,10 @@ def ours(path, start, workers, share=slice(None), ready=lambda: None):
 
 def scikit_learn(points, start, algorithm):
     from sklearn.cluster import KMeans
+    from threadpoolctl import threadpool_info
 
+    threads = {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "openmp"}
+    assert threads == {2}, f"scikit-learn must have both cores, but has {threads} threads"
     return timed(
         KMeans(len(start), init=start, n_init=1, max_iter=STEPS, tol=0, algorithm=algorithm).fit, points
     )

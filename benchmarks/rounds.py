@@ -4,9 +4,10 @@ import json
 import os
 import sys
 from statistics import median
+from time import perf_counter
 
 import numpy as np
-from common import Figure, output_of, ratios, timed
+from common import Figure, output_of, ratios
 
 import mpimr
 from mpimr.launch import mpiexec
@@ -22,8 +23,11 @@ def echo(partition, value):
 def per_round(round_, count):
     for _ in range(count // 10):
         round_()
-    seconds, results = timed(lambda: [round_() for _ in range(count)])
-    assert results[-1] is None or (results[-1] == 2 * VALUE).all()
+    start = perf_counter()
+    for _ in range(count):
+        result = round_()
+    seconds = perf_counter() - start
+    assert result is None or (result == 2 * VALUE).all()
     return seconds / count
 
 

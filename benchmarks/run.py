@@ -4,6 +4,7 @@ Prints each figure's median and range, and exits with status 1 if one misses its
 """
 
 import importlib
+import multiprocessing
 import os
 import platform
 import sys
@@ -11,15 +12,30 @@ from importlib.metadata import version
 
 NAMES = ["rounds", "kmeans", "footprint", "startup"]
 
+
+def report(name):
+    missed = 0
+    for figure in importlib.import_module(name).measure():
+        print(figure, flush=True)
+        missed += not figure.holds
+    sys.exit(missed > 0)
+
+
+def passes(name):
+    """Each in a new process: Dask, for one, leaves settings that would hold scikit-learn to one thread."""
+    process = multiprocessing.get_context("spawn").Process(target=report, args=(name,))
+    process.start()
+    process.join()
+    return process.exitcode == 0
+
+
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):
         sys.exit(f"unknown benchmarks {sorted(unknown)}; choose from {NAMES}")
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])  # before any library counts the cores
-    packages = "mpimr", "mpi4py", "numpy", "numba", "scikit-learn", "distributed"
-    print(f"Python {platform.python_version()},", ", ".join(f"{name} {version(name)}" for name in packages))
-    missed = 0
-    for name in sys.argv[1:] or NAMES:
-        for figure in importlib.import_module(name).measure():
-            print(figure, flush=True)
-            missed += not figure.holds
-    sys.exit(missed > 0)
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    versions = (
+        f"{name} {version(name)}" for name in ("mpi4py", "numpy", "numba", "scikit-learn", "distributed")
+    )
+    print(f"Python {platform.python_version()}", *versions, sep=", ", flush=True)
+    outcomes = [passes(name) for name in sys.argv[1:] or NAMES]
+    sys.exit(not all(outcomes))

@@ -45,23 +45,23 @@ def _key(value: Any, depth: int) -> Hashable:
         return kind, value
     if kind is float:
         return kind, value.hex()  # 0.0 equals -0.0, and NaN does not equal itself
-    if kind is ModuleType and sys.modules.get(value.__name__) is value and not _any_by_value():
-        return value
     if (kind is tuple or kind is list) and len(value) <= _MOST_ITEMS:
         return kind, *[_key(item, depth + 1) for item in value]
-    if kind is dict:
-        return kind, _key(list(value.items()), depth)
     if kind is partial:
-        return kind, _key((value.func, value.args, value.keywords), depth)
+        keywords = _key(value.keywords, depth + 1) if value.keywords else None
+        return kind, _key(value.func, depth + 1), _key(value.args, depth), keywords
     numeric = (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufc"
     if numeric and value.nbytes <= _MOST_BYTES:
-        return kind, value.dtype.str, value.shape, value.tobytes()
+        return kind, value.dtype, value.shape, value.tobytes()
+    if kind is ModuleType and sys.modules.get(value.__name__) is value and not _any_by_value():
+        return value
+    if kind is dict:
+        return kind, _key(list(value.items()), depth)
     if callable(value) and isinstance(value, Hashable) and _importable(value):
         return value
     if kind is CACHED or (kind.__module__.startswith("numba.") and hasattr(value, "__wrapped__")):
-        return value, _key(
-            value.__wrapped__, depth + 1
-        )  # so that a worker keeps what it has cached or compiled
+        # Known by identity, so that a worker keeps what it has cached or compiled.
+        return value, _key(value.__wrapped__, depth + 1)
     raise _OpaqueError
 
 

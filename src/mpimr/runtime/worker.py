@@ -169,7 +169,7 @@ class Worker:
         self, add: Callable[[Any, int], None], parcels: list[Parcel], share: _Share, fn: int, all_vacant: bool
     ) -> None:
         """Apply a fold's function. A partition without rows adds nothing, unless no partition has any."""
-        shared = tuple(map(unpack, parcels))
+        shared = (unpack(parcels[0]),) if parcels else ()
         get = self._shelf.get
         for partition in self._each(share.partitions.values()):
             if all_vacant or not partition.vacant:

@@ -37,17 +37,20 @@ class _End:
         self._storage = blank(_LARGEST_PACKET)
         self._frame = self._storage[:_SMALLEST_FRAME]
         self._loose = 0  # commands in a row that left the frame too large
+        self._snug: int | None = None  # an envelope's length that the frame is known to be right for
 
-    def _fit_frame(self, needed: int) -> None:
+    def _fit_frame(self, length: int) -> None:
         """Size the next command's packet: grow at once, and shrink when that has long been due.
 
         Receivers must know the size of a broadcast beforehand. Every rank sees the same lengths, so
         all reach the same size, and a loop's commands soon take one collective each.
         """
+        needed = _LENGTH.size + length
         size = (needed | 63) + 1 if needed < _LARGEST_PACKET else _SMALLEST_FRAME
         self._loose = self._loose + 1 if size < len(self._frame) else 0
         if size > len(self._frame) or self._loose > _PATIENT_COMMANDS:
             self._frame, self._loose = self._storage[:size], 0
+        self._snug = length if needed < size == len(self._frame) else None
 
     def _broadcast_bulk(self, buffers: list[memoryview]) -> None:
         for chunk in _chunks(buffers):
@@ -105,7 +108,8 @@ class DriverEnd(_End):
         wait(self._comm.Ibcast(frame, 0).Test)
         if bulk:
             self._broadcast_bulk(bulk)
-        self._fit_frame(len(whole))
+        if len(envelope) != self._snug:
+            self._fit_frame(len(envelope))
         if self._cancels:
             wait(lambda: MPI.Request.Testall(self._cancels))
             self._cancels.clear()
@@ -144,13 +148,17 @@ class WorkerEnd(_End):
     def __init__(self, comm: MPI.Intracomm) -> None:
         super().__init__(comm)
         self.rank = comm.Get_rank()
+        self._body = self._storage[_LENGTH.size :]
         self._cancelled_after: int | None = None
 
     def receive(self) -> Message:
         """Wait for the next command."""
         frame = self._frame
         wait(self._comm.Ibcast(frame, 0).Test)
-        self._fit_frame(_LENGTH.size + _LENGTH.unpack_from(frame)[0])
+        (length,) = _LENGTH.unpack_from(frame)
+        if length == self._snug:
+            return unseal(self._body, self._broadcast_bulk)
+        self._fit_frame(length)
         return _open(frame, self._broadcast_bulk)
 
     def receive_own(self) -> Message:

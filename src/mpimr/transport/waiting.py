@@ -13,9 +13,11 @@ _LONGEST_SLEEP = 0.005
 
 def wait(done: Callable[[], object], meanwhile: Callable[[], None] | None = None) -> None:
     """Poll ``done`` until it is true. ``meanwhile`` is called before each sleep, and may raise."""
+    if done():
+        return
     start = perf_counter()
     # MPI may need several calls to finish what has arrived, and a yield in between costs far more.
-    while not (done() or done() or done()):
+    while not (done() or done()):
         waited = perf_counter() - start
         if waited < _YIELD_SECONDS:
             os.sched_yield()
