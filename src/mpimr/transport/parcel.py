@@ -33,7 +33,7 @@ def pack(value: Any) -> Parcel:
     pickler = _Pickler(stream, protocol=5)
     pickler.arrays = []
     pickler.dump(value)
-    return None, [stream.getbuffer(), *pickler.arrays]
+    return None, [stream.getvalue(), *pickler.arrays]
 
 
 def detach(parcel: Parcel) -> Parcel:
