@@ -21,3 +21,14 @@ def tidy(frames: TracebackType | None, *, rebuilt: bool = False) -> TracebackTyp
     for entry in reversed(kept):
         frames = TracebackType(frames, entry.tb_frame, -1 if rebuilt else entry.tb_lasti, entry.tb_lineno)
     return frames
+
+
+def chain(error: BaseException) -> list[BaseException]:
+    """``error``, then the exceptions that Python would show as having led to it."""
+    links = [error]
+    while True:
+        last = links[-1]
+        cause = last.__cause__ or (None if last.__suppress_context__ else last.__context__)
+        if cause is None or any(cause is link for link in links):
+            return links
+        links.append(cause)

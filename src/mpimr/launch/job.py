@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from mpimr._errors import LaunchError
-from mpimr._tracebacks import tidy
+from mpimr._tracebacks import chain, tidy
 
 Result = TypeVar("Result")
 
@@ -62,11 +62,8 @@ def load_outcome(folder: Path) -> Any:
         except Exception as error:
             raise LaunchError(f"the outcome of main cannot be unpickled in this process: {error!r}") from None
     if failed:
-        link, seen = value, set()
-        while link is not None and id(link) not in seen:
-            seen.add(id(link))
+        for link in chain(value):
             link.__traceback__ = tidy(link.__traceback__, rebuilt=True)
-            link = link.__cause__ or link.__context__
         raise value
     return value
 

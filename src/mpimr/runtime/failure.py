@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Any
 
 from mpimr._errors import InputError, TaskError
-from mpimr._tracebacks import tidy
+from mpimr._tracebacks import chain, tidy
 from mpimr.runtime.task import Task
 
 
@@ -34,7 +34,7 @@ class Failure:
             str(error) if bad_input else _summary(error),
             "".join(traceback.format_exception(type(error), error, frames)),
             frames if rank == 0 or frames is None else _portable(frames),  # live frames serve a debugger
-            _causes(error),
+            [_summary(cause) for cause in chain(error)[1:]],
             bad_input,
         )
 
@@ -61,16 +61,6 @@ class Failure:
 
 def _summary(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(error)).strip()
-
-
-def _causes(error: BaseException) -> list[str]:
-    chain = [error]
-    while True:
-        last = chain[-1]
-        cause = last.__cause__ or (None if last.__suppress_context__ else last.__context__)
-        if cause is None or any(cause is seen for seen in chain):
-            return [_summary(link) for link in chain[1:]]
-        chain.append(cause)
 
 
 def _portable(frames: TracebackType) -> dict[str, Any]:

@@ -109,10 +109,12 @@ class Shelf:
     def get(self, number: int) -> Callable[..., Any]:
         if number in self._ready:
             return self._ready[number]
-        if number not in self.borrowed:
-            parcel, opaque = self._packed[number]
-            (self.borrowed if opaque else self._ready)[number] = unpack_own(parcel)
-        return (self.borrowed if number in self.borrowed else self._ready)[number]
+        if number in self.borrowed:
+            return self.borrowed[number]
+        parcel, opaque = self._packed[number]
+        fn: Callable[..., Any] = unpack_own(parcel)
+        (self.borrowed if opaque else self._ready)[number] = fn
+        return fn
 
 
 def pack_for_workers(value: Any, what: str) -> Parcel:

@@ -80,7 +80,7 @@ def _score(frame: Frame, partition: Any, centers: Array) -> tuple[Array, float]:
 def _labels(frame: Frame, partition: Any, centers: Array) -> Array:
     state, points = labeller(frame, partition)
     state.assign(points, centers)
-    del mpimr.task().scratch[type(state)]
+    del mpimr.task().scratch[type(state)]  # the labels are copied when they are kept, so this bounds the peak
     return state.labels
 
 

@@ -9,12 +9,10 @@ which is at most 1 in size for a point. Below, u is ``ROUNDING`` and d the numbe
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mpimr.apps._jit import helper
+from mpimr.apps._kmeans.space import Array
 from mpimr.apps._simd import LANES, add_product, if_less, load, prefetch, splat, sqrt, store
-
-Array = NDArray[Any]
 
 ROUNDING = 2.0**-24  # of one float32 operation, relative
 

@@ -34,13 +34,9 @@ def as_points(partition: Any, dtype: np.dtype[Any]) -> Array:
 
 def name_of(data: "mpimr.Dataset") -> str:
     files = data.sources
-    return (
-        "the points"
-        if not files
-        else files[0]
-        if len(files) == 1
-        else f"{files[0]} and {len(files) - 1} more"
-    )
+    if len(files) > 1:
+        return f"{files[0]} and {len(files) - 1} more"
+    return files[0] if files else "the points"
 
 
 def survey(data: "mpimr.Dataset") -> Space:

@@ -75,13 +75,9 @@ def describe(stream: Stream, options: Options) -> TableFile:
             or types.is_decimal(kind)
             or types.is_boolean(kind)
         )
-        unwanted = (
-            TEXT
-            if not numeric
-            else INDEX
-            if field.name in index or field.name.startswith("__index_level_")
-            else None
-        )
+        unwanted = None if numeric else TEXT
+        if numeric and (field.name in index or field.name.startswith("__index_level_")):
+            unwanted = INDEX
         columns.append(Column(field.name, unwanted, types.is_float32(kind)))
     rows = sum(sizes)
     return _Parquet(
