@@ -2,5 +2,7 @@
 
 from mpimr.io.results import check_output, replacing, write_result
 from mpimr.io.tables.plan import table
+from mpimr.io.text_files import text
+from mpimr.io.whole_files import files
 
-__all__ = ["check_output", "replacing", "table", "write_result"]
+__all__ = ["check_output", "files", "replacing", "table", "text", "write_result"]

@@ -2,37 +2,49 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from mpimr._errors import InputError
+from mpimr.io import partition_file
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 COMPRESSED_ENDINGS = (".gz", ".bz2", ".xz")
 
 
-def expand(paths: Paths, endings: Collection[str]) -> tuple[list[str], list[str]]:
-    """Return the absolute paths of the files in input order, and of those passed over in folders.
+def as_list(paths: Paths) -> list[str]:
+    return [os.fspath(name) for name in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
-    Globs and folders are sorted. A folder gives the files below it that have one of ``endings``,
-    or all files if none has. Names that start with ``.`` or ``_`` are hidden there.
+
+def expand(paths: Paths, endings: Collection[str], fall_back: bool = True) -> tuple[list[str], list[str]]:
+    """Return the absolute paths of the files in input order, and of those passed over.
+
+    Globs and folders are sorted. A folder or a partition file gives those of its files that have one
+    of ``endings``; or all, if there are no endings, or if none has one and ``fall_back`` is set.
+    Names that start with ``.`` or ``_`` are hidden in a folder.
     """
-    names = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    names = as_list(paths)
     if not names:
         raise InputError("no input files were given")
     files, passed_over = [], []
     for name in names:
-        for match in _matches(os.path.expanduser(os.fspath(name))):
+        for match in _matches(os.path.expanduser(name)):
+            found: Sequence[str]
             if os.path.isdir(match):
                 found = _below(match)
-                known = {path for path in found if ending(path) in endings} or set(found)
-                files += [path for path in found if path in known]
-                passed_over += [path for path in found if path not in known]
-            elif os.path.isfile(match):
-                files.append(match)
-            else:
+            elif not os.path.isfile(match):
                 raise InputError(f"{match}: not a regular file; workers cannot read a pipe or a device")
+            elif match.lower().endswith(partition_file.ENDING):
+                found = partition_file.read_partition_file(match)
+            else:
+                files.append(match)
+                continue
+            known = {path for path in found if ending(path) in endings}
+            if not endings or (fall_back and not known):
+                known = set(found)
+            files += [path for path in found if path in known]
+            passed_over += [path for path in found if path not in known]
     return files, passed_over
 
 

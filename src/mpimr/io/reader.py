@@ -72,6 +72,13 @@ def default_partitions(nbytes: int) -> int:
     return 1 << math.ceil(math.log2(max(nbytes / 4096, 1)) / 2)
 
 
+def share_out(partitions: int | None, sizes: list[int]) -> list[int]:
+    """Give each file one partition, and the rest in proportion to its size."""
+    spare = max((partitions or default_partitions(sum(sizes))) - len(sizes), 0)
+    reached = np.cumsum([0, *sizes]) / max(sum(sizes), 1)
+    return [1 + int(extra) for extra in np.diff(np.rint(reached * spare))]
+
+
 def even_cuts(length: int, count: int) -> list[tuple[int, int]]:
     """Cut ``range(length)`` into ``count`` spans whose lengths differ by at most one, longest first."""
     size, longer = divmod(length, count)

@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 _HDF5_ENDINGS = (".h5", ".hdf5")
 _ENDINGS = (*_HDF5_ENDINGS, ".csv", ".npy")
 _CSV_CELLS = 1 << 18  # formatted at a time
+_NPY_BYTES = 8 << 20
 
 PathLike = str | os.PathLike[str]
 
@@ -76,20 +77,16 @@ def write_result(
     """Write named arrays or array handles to ``path``, whose ending chooses the format.
 
     ``.h5`` gets a data set for each array, and ``attributes`` on its root. ``.csv`` and ``.npy`` hold
-    one array, or several 1-D ones as named columns. ``columns`` replaces a CSV file's header.
+    one array, or several of one length as named columns. ``columns`` replaces a CSV file's header.
     """
     check_output(path)
     kind = Path(path).suffix.lower()
     sources = {name: array if isinstance(array, Blocks) else _Whole(array) for name, array in arrays.items()}
-    if kind not in _HDF5_ENDINGS and len(sources) != 1:
-        if len({source.shape for source in sources.values()}) != 1 or any(
-            len(s.shape) > 1 for s in sources.values()
-        ):
-            raise InputError(f"{path}: a {kind} file holds one array, or columns of one length; use .h5")
-        sources = {"the table": _Records(sources)}
+    if kind not in _HDF5_ENDINGS and len({source.shape[0] for source in sources.values()}) != 1:
+        raise InputError(f"{path}: a {kind} file holds one array, or columns of one length; use .h5")
     for name, source in sources.items():
         fields = [source.dtype[field] for field in source.dtype.names or ()]
-        if any(dtype.kind not in ("biuf" if fields else "biufcSU") for dtype in fields or [source.dtype]):
+        if any(dtype.kind not in ("biuf" if fields else "biufcSUT") for dtype in fields or [source.dtype]):
             raise InputError(
                 f"{path}: {name} holds {source.dtype} values; only numbers and text can be written"
             )
@@ -97,11 +94,13 @@ def write_result(
         if kind in _HDF5_ENDINGS:
             _write_hdf5(aside, sources, attributes or {})
         else:
-            ((name, source),) = sources.items()
             with open(aside, "wb") as file:
-                _write_npy(file, source) if kind == ".npy" else _write_csv(
-                    file, source, columns or _header(name, source)
-                )
+                if kind == ".npy":
+                    _write_npy(file, sources)
+                else:
+                    _write_csv(
+                        file, sources, columns or [n for item in sources.items() for n in _header(*item)]
+                    )
 
 
 class _Whole:
@@ -113,25 +112,16 @@ class _Whole:
         yield self._array
 
 
-class _Records:
-    """Columns of one length, as one array with named fields."""
-
-    def __init__(self, columns: Mapping[str, Blocks]) -> None:
-        self._columns = columns
-        self.shape = next(iter(columns.values())).shape
-        self.dtype = np.dtype([(name, column.dtype) for name, column in columns.items()])
-
-    def blocks(self) -> Iterator[NDArray[Any]]:
-        streams = {name: column.blocks() for name, column in self._columns.items()}
-        ready = {name: np.empty(0) for name in streams}
-        left = self.shape[0]
-        while left:
-            ready = {name: block if len(block) else next(streams[name]) for name, block in ready.items()}
-            rows = np.empty(min(map(len, ready.values())), self.dtype)
-            for name, block in ready.items():
-                rows[name], ready[name] = block[: len(rows)], block[len(rows) :]
-            left -= len(rows)
-            yield rows
+def _side_by_side(sources: Mapping[str, Blocks], most_rows: int) -> Iterator[list[NDArray[Any]]]:
+    """Yield the same rows of each array."""
+    streams = [source.blocks() for source in sources.values()]
+    ready = [np.empty(0)] * len(streams)
+    left = next(iter(sources.values())).shape[0]
+    while left:
+        ready = [block if len(block) else next(stream) for block, stream in zip(ready, streams, strict=True)]
+        rows = min(most_rows, *map(len, ready))
+        yield [block[:rows] for block in ready]
+        ready, left = [block[rows:] for block in ready], left - rows
 
 
 def _write_hdf5(path: Path, sources: Mapping[str, Blocks], attributes: Mapping[str, Any]) -> None:
@@ -142,7 +132,7 @@ def _write_hdf5(path: Path, sources: Mapping[str, Blocks], attributes: Mapping[s
     with h5py.File(path, "w", locking=False, track_order=True) as file:
         file.attrs.update({**attributes, "format_version": FORMAT_VERSION})
         for name, source in sources.items():
-            text = source.dtype.kind == "U"
+            text = source.dtype.kind in "UT"
             stored = file.create_dataset(name, source.shape, h5py.string_dtype() if text else source.dtype)
             row = 0
             for block in source.blocks():
@@ -150,15 +140,25 @@ def _write_hdf5(path: Path, sources: Mapping[str, Blocks], attributes: Mapping[s
                 row += len(block)
 
 
-def _write_npy(file: io.BufferedWriter, source: Blocks) -> None:
-    header = {
-        "descr": np.lib.format.dtype_to_descr(source.dtype),
-        "fortran_order": False,
-        "shape": source.shape,
-    }
+def _write_npy(file: io.BufferedWriter, sources: Mapping[str, Blocks]) -> None:
+    """Several arrays become the fields of one."""
+    fields = [(name, _fixed_width(source), source.shape[1:]) for name, source in sources.items()]
+    shape = next(iter(sources.values())).shape
+    dtype, shape = (fields[0][1], shape) if len(fields) == 1 else (np.dtype(fields), shape[:1])
+    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(file, header)
-    for block in source.blocks():
-        file.write(np.ascontiguousarray(block).data)
+    for blocks in _side_by_side(sources, _NPY_BYTES // max(dtype.itemsize * math.prod(shape[1:]), 1) + 1):
+        rows = np.empty((len(blocks[0]), *shape[1:]), dtype)
+        for name, block in zip(sources, blocks, strict=True):
+            rows[name if len(fields) > 1 else ...] = block
+        file.write(rows.data)
+
+
+def _fixed_width(source: Blocks) -> np.dtype[Any]:
+    if source.dtype.kind != "T":
+        return source.dtype
+    longest = max((int(np.strings.str_len(block).max(initial=1)) for block in source.blocks()), default=1)
+    return np.dtype(f"U{longest}")
 
 
 def _header(name: str, source: Blocks) -> Sequence[str]:
@@ -167,27 +167,29 @@ def _header(name: str, source: Blocks) -> Sequence[str]:
     return [name] if len(source.shape) == 1 else [f"{name}_{i}" for i in range(math.prod(source.shape[1:]))]
 
 
-def _write_csv(file: io.BufferedWriter, source: Blocks, header: Sequence[str]) -> None:
+def _write_csv(file: io.BufferedWriter, sources: Mapping[str, Blocks], header: Sequence[str]) -> None:
     import pyarrow
     import pyarrow.csv
 
     line = io.StringIO()
     csv.writer(line, lineterminator="\n").writerow(map(_as_name, header))
     file.write(line.getvalue().encode())
-    step = max(_CSV_CELLS // max(len(header), 1), 1)
-    for block in source.blocks():
-        for start in range(0, len(block), step):
-            rows = block[start : start + step]
-            columns = [rows[field] for field in rows.dtype.names or ()] or list(rows.reshape(len(rows), -1).T)
-            if len(columns) != len(header):
-                raise InputError(f"{len(header)} column names were given for {len(columns)} columns")
-            table = pyarrow.table([_csv_column(column) for column in columns], names=list(header))
-            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
+    for blocks in _side_by_side(sources, max(_CSV_CELLS // max(len(header), 1), 1)):
+        columns = [
+            column
+            for rows in blocks
+            for column in [rows[field] for field in rows.dtype.names or ()]
+            or list(rows.reshape(len(rows), -1).T)
+        ]
+        if len(columns) != len(header):
+            raise InputError(f"{len(header)} column names were given for {len(columns)} columns")
+        table = pyarrow.table([_csv_column(column) for column in columns], names=list(header))
+        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=False))
 
 
 def _csv_column(column: NDArray[Any]) -> Any:
     kind = column.dtype.kind
-    if kind in "SU":
+    if kind in "SUT":
         return [_inert(cell.decode(errors="replace") if kind == "S" else cell) for cell in column.tolist()]
     if kind == "c":
         return list(map(str, column.tolist()))

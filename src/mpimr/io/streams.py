@@ -6,12 +6,16 @@ import gzip
 import lzma
 import os
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from mpimr._errors import InputError
+from mpimr.io.nodes import NodePath
+
+SALVAGE = '--errors replace (errors="replace") reads what is there'
 
 _BLOCK_BYTES = 1 << 20
 _COMPRESSIONS: dict[bytes, Callable[[str], Any]] = {
@@ -19,6 +23,10 @@ _COMPRESSIONS: dict[bytes, Callable[[str], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ\0": lzma.open,
 }
+
+
+class CutOffError(InputError):
+    """A compressed file ends too soon."""
 
 
 @contextmanager
@@ -45,28 +53,42 @@ class Cursor:
     def __init__(self) -> None:
         self._key: Any = None
         self._blocks: Iterator[Any] = iter(())
-        self._block: Any = ()
-        self._position = 0  # of the block in hand
+        self._held: deque[Any] = deque()
+        self._start = self._stop = 0  # of the blocks held
+        self._floor: int | None = None
 
     def read(
         self, key: Any, start: int, stop: int, restart: Callable[[], tuple[int, Iterator[Any]]]
     ) -> list[Any]:
         """Return slices that cover ``start:stop``. ``restart`` gives a position, and blocks from there."""
-        if key != self._key or start < self._position:
-            (self._position, self._blocks), self._block = restart(), ()
+        if key != self._key or start < self._start:
+            self._start, self._blocks = restart()
+            self._stop = self._start
+            self._held.clear()
         self._key = None  # until it is certain that the iterator is still good
-        slices = []
+        floor = start if self._floor is None else min(start, self._floor)
         while True:
-            if start < self._position + len(self._block):
-                slices.append(self._block[max(start - self._position, 0) : stop - self._position])
-            if stop <= self._position + len(self._block):
+            while self._held and self._start + len(self._held[0]) <= floor:
+                self._start += len(self._held.popleft())
+            if stop <= self._stop or (block := next(self._blocks, None)) is None:
                 break
-            self._position += len(self._block)
-            self._block = next(self._blocks, ())
-            if isinstance(self._block, tuple):
-                break
+            self._held.append(block)
+            self._stop += len(block)
         self._key = key
+        slices, at = [], self._start
+        for block in self._held:
+            if at < stop and start < at + len(block):
+                slices.append(block[max(start - at, 0) : stop - at])
+            at += len(block)
         return slices
+
+    @contextmanager
+    def keeping(self, start: int) -> Iterator[None]:
+        self._floor = start
+        try:
+            yield
+        finally:
+            self._floor = None
 
 
 _cursor = Cursor()
@@ -80,6 +102,7 @@ class Stream:
     stamp: tuple[int, int]  # size and time of change, to notice a file that is replaced
     compression: bytes | None
     recode: str | None = None
+    salvage: bool = False  # whether compressed data that is cut off simply ends there
 
     @classmethod
     def of(cls, path: str) -> "Stream":
@@ -112,16 +135,32 @@ class Stream:
                 file.seek(start)
                 return file.read(max(min(stop, self.stamp[0]) - start, 0))
 
+    def keeping(self, start: int) -> AbstractContextManager[None]:
+        """Let reads in this block look far ahead, and still come back to ``start`` cheaply."""
+        return _cursor.keeping(start)
+
     def _blocks(self) -> Iterator[bytes]:
+        blocks = self._decompressed()
+        return blocks if self.recode is None else map(str.encode, codecs.iterdecode(blocks, self.recode))
+
+    def _decompressed(self) -> Iterator[bytes]:
         opened = _COMPRESSIONS[self.compression](self.path) if self.compression else open(self.path, "rb")  # noqa: SIM115
+        block, done = bytearray(), 0
         with closing(opened) as file:
-            blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
-            yield from (
-                blocks if self.recode is None else map(str.encode, codecs.iterdecode(blocks, self.recode))
-            )
+            try:
+                while part := file.read1(_BLOCK_BYTES):  # read would lose what precedes a cut
+                    block += part
+                    if len(block) >= _BLOCK_BYTES:
+                        yield bytes(block)
+                        block, done = bytearray(), done + len(block)
+            except EOFError:
+                if not self.salvage:
+                    where = f"offset {self.stamp[0]} ({done + len(block)} after decompression)"
+                    raise CutOffError(f"{self.path}: the file is cut off at {where}") from None
+        yield bytes(block)
 
 
 def _stamp(path: str) -> tuple[int, int]:
     with reading(path):
         status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, 0 if isinstance(path, NodePath) else status.st_mtime_ns  # replicas differ in age

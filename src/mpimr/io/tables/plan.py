@@ -1,6 +1,5 @@
 """``mpimr.io.table``: from files in any of the formats to one list of pieces."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from mpimr._errors import InputError, whole_number
 from mpimr.io.lines import Probe
-from mpimr.io.paths import Paths, ending, expand
-from mpimr.io.reader import Plan, Reader, Scan, default_partitions
+from mpimr.io.paths import Paths, as_list, ending, expand
+from mpimr.io.reader import Plan, Reader, Scan, share_out
 from mpimr.io.streams import Stream
 from mpimr.io.tables import arrays, delimited, parquet
 from mpimr.io.tables.base import Options, TableFile
@@ -52,11 +51,11 @@ def table(
 ) -> "Table":
     """A table of numbers in delimited text, ``.npy``, HDF5 or Parquet, for ``Driver.cache``.
 
-    Partitions are 2-D arrays, or ``(X, y)`` with ``target``. ``paths`` is a file, a glob, a folder
-    or a list of them. ``columns`` and ``target`` are names, or positions from 0; by default all
-    columns of numbers are read. ``dtype`` is float64 by default, or float32 if that is what is
-    stored. ``dataset`` names the array in an HDF5 file. ``skip_rows`` lines or rows are passed over
-    at the top of each file. A missing value is an error, unless ``drop_missing`` drops its row.
+    Partitions are 2-D arrays, or ``(X, y)`` with ``target``. ``paths`` is a file, a glob, a folder,
+    a partition file, or a list of them. ``columns`` and ``target`` are names, or positions from 0;
+    by default all columns of numbers are read. ``dtype`` is float64 by default, or float32 if that is
+    what is stored. ``dataset`` names the array in an HDF5 file. ``skip_rows`` lines or rows are passed
+    over at the top of each file. A missing value is an error, unless ``drop_missing`` drops its row.
 
     ``header``, ``delimiter`` (``" "`` for runs of blanks), ``decimal`` and ``encoding`` describe text,
     and are found from the file unless given. Bad input raises ``InputError`` when it is cached.
@@ -71,7 +70,7 @@ def table(
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark must be '.' or ',', not {decimal!r}")
     return Table(
-        [paths] if isinstance(paths, str | os.PathLike) else list(paths),
+        as_list(paths),
         None if columns is None else list(columns),
         target,
         None if dtype is None else np.dtype(dtype),
@@ -114,7 +113,7 @@ class Table(Reader):
         selection = select(files, self.columns, self.target)
         dtype = self.dtype or np.dtype(np.float32 if selection.float32 else np.float64)
 
-        counts = _share_out(partitions, [file.nbytes for file in files])
+        counts = share_out(partitions, [file.nbytes for file in files])
         probes = [file.probes(count) for file, count in zip(files, counts, strict=True)]
         surveys = iter(scan(Probe.survey, [probe for own in probes for probe in own]))
         pieces = [
@@ -147,13 +146,6 @@ def _describe(options: Options, path: str) -> TableFile:
     if options.dataset is not None and describe is not arrays.describe_hdf5:
         raise InputError(f"{path}: is not an HDF5 file, so it has no data set {options.dataset!r}")
     return describe(stream, options)
-
-
-def _share_out(partitions: int | None, sizes: list[int]) -> list[int]:
-    """Give each file one partition, and the rest in proportion to its size."""
-    spare = max((partitions or default_partitions(sum(sizes))) - len(sizes), 0)
-    reached = np.cumsum([0, *sizes]) / max(sum(sizes), 1)
-    return [1 + int(extra) for extra in np.diff(np.rint(reached * spare))]
 
 
 def _check_rows(name: str, kept: int, dropped: int) -> None:

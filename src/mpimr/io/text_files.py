@@ -1,0 +1,167 @@
+"""``mpimr.io.text``: files cut into blocks of whole lines.
+
+A piece is a range of bytes. It starts after the first line break in its range, and runs on through
+the first at or after its end, so neighbours agree on the cut without asking each other.
+"""
+
+import codecs
+import dataclasses
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from mpimr._errors import InputError
+from mpimr.io.encoding import codec_name, refuse_binary, self_evident
+from mpimr.io.paths import Paths, as_list, expand
+from mpimr.io.reader import Block, Plan, Reader, Scan, even_cuts, share_out
+from mpimr.io.streams import SALVAGE, CutOffError, Stream
+
+_SAMPLE_BYTES = 64 << 10
+_CHECK_BYTES = 4 << 20
+# In these, what a byte means depends on earlier lines, so a file cannot be cut.
+_STATEFUL = re.compile("iso2022|utf-7|hz|idna|punycode|.*escape")
+
+
+def text(
+    paths: Paths,
+    *,
+    encoding: str | Sequence[str] | None = None,
+    errors: Literal["strict", "replace"] = "strict",
+) -> "Text":
+    r"""Text files, plain or compressed, for ``Driver.cache``. Each partition is a ``str`` of whole lines.
+
+    ``paths`` is a file, a glob, a folder, a partition file, or a list of them. LF, CRLF and CR all
+    become ``\n``. A byte order mark decides a file's encoding; without one it is ``encoding``, or
+    else UTF-8 or UTF-16. Given several encodings, each file gets the first that decodes all of it.
+
+    Bytes that do not decode, or a file that is cut off, raise ``InputError``. With
+    ``errors="replace"``, they become U+FFFD, and the file is read as far as it goes.
+    """
+    if errors not in ("strict", "replace"):
+        raise InputError(f"errors must be 'strict' or 'replace', not {errors!r}")
+    names = encoding.split(",") if isinstance(encoding, str) else encoding or ()
+    return Text(as_list(paths), tuple(codec_name(name.strip()) for name in names), errors)
+
+
+@dataclass(frozen=True)
+class Text(Reader):
+    """What ``text`` returns."""
+
+    paths: list[str]
+    encodings: tuple[str, ...]
+    errors: str
+
+    def plan(self, partitions: int | None, scan: Scan) -> Plan:
+        paths, _ = expand(self.paths, ())
+        files: list[_File] = scan(partial(_describe, self.encodings, self.errors), paths)
+        counts = share_out(partitions, [file.stop - file.start for file in files])
+        pieces = [piece for file, count in zip(files, counts, strict=True) for piece in file.cut(count)]
+        return Plan(pieces, sequential=any(not file.stream.seekable for file in files))
+
+
+@dataclass(frozen=True)
+class _File:
+    stream: Stream
+    encoding: str  # with its byte order, if it has one
+    errors: str
+    start: int  # after the byte order mark
+    stop: int
+
+    def cut(self, count: int) -> list["_Piece"]:
+        unit = len("\n".encode(self.encoding))
+        units = -((self.start - self.stop) // unit)
+        count = 1 if _STATEFUL.match(self.encoding) else max(min(count, units), 1)
+        return [
+            _Piece(self, self.start + a * unit, min(self.start + b * unit, self.stop))
+            for a, b in even_cuts(units, count)
+        ]
+
+    def next_line(self, start: int, stop: int) -> int | None:
+        """Where the first line break that begins in ``start:stop`` ends."""
+        feed, carriage = "\n".encode(self.encoding), "\r".encode(self.encoding)
+        unit, step = len(feed), 1 << 10
+        while start < stop:
+            window = self.stream.read(start, min(start + step, stop) + unit)  # one more, to see a CRLF whole
+            codes = np.frombuffer(window, f"S{unit}", min(step, stop - start, len(window)) // unit)
+            breaks = np.flatnonzero((codes == feed) | (codes == carriage))
+            if len(breaks):
+                at = int(breaks[0]) * unit
+                return start + at + unit * (2 if window.startswith(carriage + feed, at) else 1)
+            start, step = start + step, min(step * 4, 1 << 19)
+        return None
+
+    def decode(self, start: int, stop: int) -> str:
+        try:
+            return self.stream.read(start, stop).decode(self.encoding, self.errors)
+        except UnicodeDecodeError as error:
+            where = f"{self.stream.path}, offset {start + error.start}"
+            where += " after decompression" * (not self.stream.seekable)
+            if start + error.end == self.stop and re.search("end of data|truncated|incomplete", error.reason):
+                problem = f"the file is cut off inside a {self.encoding} character, or has another --encoding"
+                raise InputError(f"{where}: {problem}; {SALVAGE}") from None
+            raise InputError(
+                f"{where}: byte 0x{error.object[error.start]:02x} is not valid {self.encoding}; name the "
+                "encoding, as in --encoding latin-1 (encoding=...), or pass over it with --errors replace"
+            ) from None
+
+    def decodes(self) -> bool:
+        blocks = (
+            self.stream.read(at, at + _CHECK_BYTES) for at in range(self.start, self.stop, _CHECK_BYTES)
+        )
+        try:
+            for _ in codecs.iterdecode(blocks, self.encoding):
+                pass
+        except UnicodeError:
+            return False
+        return True
+
+
+@dataclass(frozen=True)
+class _Piece:
+    file: _File
+    start: int
+    stop: int
+
+    @property
+    def source(self) -> str:
+        return self.file.stream.path
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def read(self) -> Block:
+        file = self.file
+        first = self.start if self.start == file.start else file.next_line(self.start, self.stop)
+        if first is None:  # all of the range lies within one line of an earlier piece
+            return Block("")
+        with file.stream.keeping(first):
+            lines = file.decode(first, file.next_line(self.stop, file.stop) or file.stop)
+        return Block(lines.replace("\r\n", "\n").replace("\r", "\n") if "\r" in lines else lines)
+
+
+def _describe(encodings: tuple[str, ...], errors: str, path: str) -> _File:
+    stream = dataclasses.replace(Stream.of(path), salvage=errors == "replace")
+    try:
+        sample, size = stream.read(0, _SAMPLE_BYTES), stream.size()
+    except CutOffError as error:
+        raise InputError(f"{error}; {SALVAGE}") from None
+    found, start = self_evident(sample)
+    if start or not encodings:
+        encodings = (found or "utf-8",)
+    files = [_File(stream, _ordered(name, found), errors, start, size) for name in encodings]
+    file = next((file for file in files[:-1] if file.decodes()), files[-1])
+    if errors == "strict" and len("\n".encode(file.encoding)) == 1:
+        refuse_binary(path, sample)
+    return file
+
+
+def _ordered(name: str, found: str | None) -> str:
+    """The codec that decodes a block from the middle of a file, where there is no byte order mark."""
+    if name in ("utf-16", "utf-32"):
+        return found if found and found.startswith(name) else f"{name}-le"
+    return name.removesuffix("-sig")

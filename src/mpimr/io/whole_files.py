@@ -1,0 +1,50 @@
+"""``mpimr.io.files``: one partition for each file, whose value is its path."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from mpimr._errors import InputError
+from mpimr.io.paths import Paths, as_list, expand
+from mpimr.io.reader import Block, Plan, Reader, Scan
+from mpimr.io.streams import reading
+
+
+def files(paths: Paths, *, endings: Collection[str] | str = ()) -> "Files":
+    """Whole files, for ``Driver.cache``. Each partition is one absolute path, as a ``str``.
+
+    ``paths`` is a file, a glob, a folder, a partition file, or a list of them. With ``endings``, such
+    as ``[".html"]``, folders and partition files give only the files that are named so.
+    """
+    wanted = [endings] if isinstance(endings, str) else endings
+    return Files(as_list(paths), tuple(f".{name.lower().lstrip('.')}" for name in wanted))
+
+
+@dataclass(frozen=True)
+class Files(Reader):
+    """What ``files`` returns."""
+
+    paths: list[str]
+    endings: tuple[str, ...]
+
+    def plan(self, partitions: int | None, scan: Scan) -> Plan:
+        paths, _ = expand(self.paths, self.endings, fall_back=False)
+        if not paths:
+            raise InputError(f"{self.paths[0]}: holds no file that ends in {' or '.join(self.endings)}")
+        if partitions not in (None, len(paths)):
+            raise InputError(f"files gives one partition a file: {len(paths)}, not partitions={partitions}")
+        return Plan([_File(path, size) for path, size in zip(paths, scan(_size, paths), strict=True)])
+
+
+@dataclass(frozen=True)
+class _File:
+    source: str
+    size: int
+
+    def read(self) -> Block:
+        return Block(str(self.source))
+
+
+def _size(path: str) -> int:
+    with reading(path):
+        return os.path.getsize(path)
