@@ -20,8 +20,10 @@ __all__ = [
     "InputError",
     "LaunchError",
     "Loop",
+    "Program",
     "Task",
     "TaskError",
+    "ToAll",
     "apps",
     "io",
     "run",
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from mpimr.runtime.forms import MAX, MIN, SUM
     from mpimr.runtime.handle import ArrayHandle
     from mpimr.runtime.loop import Loop
+    from mpimr.runtime.programs import Program
+    from mpimr.runtime.shuffle.keys import ToAll
     from mpimr.runtime.task import Task, task
 else:
     __getattr__, __dir__ = lazy_exports(
@@ -51,6 +55,8 @@ else:
             "SUM": "mpimr.runtime.forms",
             "ArrayHandle": "mpimr.runtime.handle",
             "Loop": "mpimr.runtime.loop",
+            "Program": "mpimr.runtime.programs",
+            "ToAll": "mpimr.runtime.shuffle.keys",
             "Task": "mpimr.runtime.task",
             "task": "mpimr.runtime.task",
         },

@@ -1,6 +1,7 @@
 """The exceptions that mpimr raises, shared by every layer."""
 
 import operator
+import re
 from typing import Any
 
 
@@ -14,6 +15,10 @@ class LaunchError(RuntimeError):
     """The ranks could not be started, or ended without finishing the run."""
 
     __module__ = "mpimr"
+
+
+class DiskError(OSError):
+    """A worker's disk let mpimr down. No user code is at fault, so the driver raises a plain ``OSError``."""
 
 
 class TaskError(RuntimeError):
@@ -45,3 +50,12 @@ def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return operator.index(value)
+
+
+def byte_count(name: str, value: Any) -> int:
+    """Return the argument ``name``, a number of bytes or a text such as ``"200MB"``, as an ``int``."""
+    found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d\d?)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    count = float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ") if found else 0
+    if count < 1000:  # a bare 200 was surely meant as megabytes
+        raise InputError(f"{name} must be a size of at least 1kB, such as 200MB or 4GiB, not {value!r}")
+    return int(count)

@@ -100,7 +100,7 @@ def _roots() -> Iterator[Path]:
 
 @cache
 def _toolchain() -> bytes:
-    """A digest of the applications' source, the compiler and this CPU."""
+    """A digest of mpimr's source, the compiler and this CPU."""
     target = llvmlite.binding
     cpu = numba.config.CPU_NAME or target.get_host_cpu_name()
     features = numba.config.CPU_FEATURES or target.get_host_cpu_features().flatten()

@@ -6,7 +6,7 @@ from harness import PYTHON, Command, succeed
 PROGRAM = """
     import sys
     import numpy as np
-    from mpimr.apps._jit import array, compile_kernel
+    from mpimr._jit import array, compile_kernel
 
     def size(values):
         return values.copy().itemsize

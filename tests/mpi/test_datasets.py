@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import os
 import weakref
@@ -183,8 +184,9 @@ def test_a_recipe_rebuilds_released_data_on_other_workers(drive):
         shift += 1
         if mr.workers:
             captured += 1
-        owners = [max(mr.workers - 1, 0)] * 4
-        again = mpimr.Dataset(mr, derived._recipe, owners, mpimr.Dataset(mr, derived._recipe.parent, owners))
+        recipe, elsewhere = derived._recipe, dataclasses.replace(derived._recipe.parent, schedule="random")
+        parent = mpimr.Dataset(mr, elsewhere, lambda held: elsewhere.build(held, list))
+        again = mpimr.Dataset(mr, recipe, lambda held: recipe.build(held, parent._held), parent)
         assert_array_equal(np.concatenate(again.collect()), expected)
 
 
@@ -201,7 +203,7 @@ def test_data_that_is_not_resident_is_loaded_in_each_round(drive, write):
         for source in np.array([[1.0, 2], [3, 4]]), mpimr.io.table(path):
             data = mr.cache(source, load, partitions=2, resident=False)
             assert [data.fold(np.sum) for _ in range(2)] == [14, 14]
-            assert data.map(lambda p: mpimr.task().scratch["loads"]) == [4, 4]
+            assert data.map(lambda p: mpimr.task().scratch["loads"]) == [3, 3]
         write("1,2\n3,4\n5,6\n")
         with pytest.raises(mpimr.InputError, match="changed"):
             data.fold(np.sum)

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 # Set by Open MPI, by MPICH and its relatives, by MVAPICH, by Cray PALS, and by srun.
@@ -77,3 +78,16 @@ def usable_cores() -> int:
     except (OSError, ValueError):  # no such limit, or "max"
         return cores
     return min(cores, math.ceil(quota / period))
+
+
+def usable_memory() -> int:
+    """The host's memory in bytes, within the limit of this process's container or SLURM job."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller)
+            for level in [Path(group), *Path(group).parents] if name else ():
+                with suppress(OSError, ValueError):  # no such limit, or "max"
+                    limits.append(int(Path(f"/sys/fs/cgroup/{controller}/{level}/{name}").read_text()))
+    return min(limits)

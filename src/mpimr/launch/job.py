@@ -22,6 +22,7 @@ class Job(Generic[Result]):
     main: Callable[[Any], Result]
     quiet: bool
     terminal_columns: int | None  # None where standard error is a log
+    memory: int | None = None  # for each worker's shuffles
 
 
 def save_result(folder: Path, result: Any) -> None:

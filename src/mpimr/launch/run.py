@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from mpimr._errors import whole_number
+from mpimr._errors import byte_count, whole_number
 from mpimr.launch import environment
 from mpimr.launch.job import Job, Result
 
@@ -17,7 +17,12 @@ _runs_in_progress: list[None] = []
 
 
 def run(
-    main: Callable[["Driver"], Result], *, workers: int | None = None, comm: Any = None, quiet: bool = False
+    main: Callable[["Driver"], Result],
+    *,
+    workers: int | None = None,
+    comm: Any = None,
+    quiet: bool = False,
+    memory: int | str | None = None,
 ) -> Result | None:
     """Call ``main(driver)`` on rank 0, with the other ranks as its workers, and return its result.
 
@@ -25,6 +30,9 @@ def run(
     ``None`` on the workers. From plain Python it starts ``workers`` + 1 ranks on this machine: by
     default ``$MPIMR_WORKERS``, or a worker for each usable core. ``workers=0``, or a world of one
     rank, runs everything in this process. ``quiet`` silences progress and notes.
+
+    ``memory``, such as ``"200MB"``, is what a shuffle may hold on each worker before it spills to disk:
+    by default ``$MPIMR_MEMORY``, or a quarter of the worker's share of its host's memory.
 
     Raises what ``main`` raises, and ``LaunchError`` if the ranks cannot start or one of them dies.
     """
@@ -34,12 +42,16 @@ def run(
         workers = whole_number("MPIMR_WORKERS", int(setting) if setting.isdecimal() else setting, 0)
     if workers is not None:
         workers = whole_number("workers", workers, 0)
+    if memory is not None:
+        memory = byte_count("memory", memory)
+    elif setting := os.environ.get("MPIMR_MEMORY"):
+        memory = byte_count("MPIMR_MEMORY", setting)
     if _runs_in_progress:
         raise RuntimeError(
             "mpimr.run was called inside another run; in a module that the ranks import, "
             'put the call under `if __name__ == "__main__":`'
         )
-    job = Job(main, quiet, _terminal_columns())
+    job = Job(main, quiet, _terminal_columns(), memory)
     if comm is not None or environment.is_rank():
         from mpimr.launch.session import join_world, run_on_ranks
 

@@ -47,11 +47,11 @@ def join_world(comm: Any = None) -> World:
 
 def run_in_process(job: Job[Result]) -> Result:
     link = LocalLink()
-    link.handler = Worker(link).handle
+    link.handler = Worker(link, _shuffle_memory(1)).handle
     rounds = Rounds(link, in_process=True)
     with Leftovers(on_rank=False) as leftovers:
         try:
-            return _call_main(job, Driver(rounds, 0, job.quiet, job.terminal_columns))
+            return _call_main(job, Driver(rounds, 0, job.quiet, job.terminal_columns, job.memory))
         except BaseException as error:
             leftovers.clear_if_fatal(error, _status(error))
             raise
@@ -68,9 +68,9 @@ def run_on_ranks(
     if world.rank != 0:
         serve(world)
         return None
-    with _seated(world) as leftovers:
+    with _seated(world) as (leftovers, _):
         rounds = Rounds(world.driver_end(), in_process=False)
-        driver = Driver(rounds, rounds.workers, job.quiet, job.terminal_columns)
+        driver = Driver(rounds, rounds.workers, job.quiet, job.terminal_columns, job.memory)
         if workers not in (None, rounds.workers):
             driver.note(f"warning: using the {rounds.workers} workers that were launched, not {workers}")
         try:
@@ -93,9 +93,9 @@ def run_on_ranks(
 
 def serve(world: World) -> None:
     """Be a worker until the driver stops."""
-    with _seated(world) as leftovers:
+    with _seated(world) as (leftovers, neighbours):
         link = world.worker_end()
-        worker = Worker(link)
+        worker = Worker(link, _shuffle_memory(neighbours))
         try:
             # Ctrl-C is the driver's to act on. A handler, unlike SIG_IGN, is not passed on to children.
             with handling(signal.SIGINT, lambda *_: None), accepting_classes():
@@ -108,8 +108,8 @@ def serve(world: World) -> None:
 
 
 @contextmanager
-def _seated(world: World) -> Iterator[Leftovers]:
-    """Meet the other ranks, and prepare this process for the run."""
+def _seated(world: World) -> Iterator[tuple[Leftovers, int]]:
+    """Meet the other ranks, and prepare this process for the run. Also gives the ranks on this host."""
     if not world.open():
         if world.rank == 0:
             raise LaunchError(
@@ -120,7 +120,12 @@ def _seated(world: World) -> Iterator[Leftovers]:
         sys.stdout.reconfigure(line_buffering=True)  # an abort would drop what is buffered
     cores = world.on_this_host(environment.allowed_cores())
     with closing(world), Leftovers(on_rank=True) as leftovers, one_thread(), own_core(world.rank, cores):
-        yield leftovers
+        yield leftovers, len(cores)
+
+
+def _shuffle_memory(ranks_here: int) -> int:
+    """A quarter of a rank's share: the rest is for partitions, results and the user's own work."""
+    return environment.usable_memory() // (4 * ranks_here)
 
 
 def _call_main(job: Job[Result], driver: Driver) -> Result:

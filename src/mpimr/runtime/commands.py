@@ -14,13 +14,16 @@ FOLD = "fold"  # apply a function, and reduce the results in the form agreed bef
 DESCRIBE = "describe"  # reply with the form of a fold result that did not fit the agreement
 AGREE = "agree"  # adopt a form, and reduce that result in it
 COMBINE = "combine"  # fold with the user's own operation, and reply with the result
+EMIT = "emit"  # apply a function that yields pairs, and hold them by reducer
+REDUCE = "reduce"  # exchange those pairs among the workers, and reduce them
+HOST = "host"  # reply with the name of the host
 RESET = "reset"  # forget a failed round, and all scratch
 NEWS = "news"  # nothing but the news
 STOP = "stop"
 
 # The first item of a reply's head. FAILED is followed by a Failure, or by None from a worker that
-# stopped because the round was cancelled.
-DONE, FAILED, CLEAN = "done", "failed", "clean"
+# stopped because the round was cancelled. WANT asks for the next task of a dynamic data set.
+DONE, FAILED, CLEAN, WANT = "done", "failed", "clean", "want"
 
 
 class News(NamedTuple):

@@ -2,34 +2,33 @@
 
 import os
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
-from functools import partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
-
-import numpy as np
 
 from mpimr._errors import InputError
 from mpimr.io.reader import Plan
-from mpimr.io.results import check_output, write_result
-from mpimr.runtime import commands
-from mpimr.runtime.failure import Failure
+from mpimr.runtime import commands, writing
 from mpimr.runtime.fold import Folder
 from mpimr.runtime.forms import SUM, Op
 from mpimr.runtime.functions import pack_for_workers
 from mpimr.runtime.handle import ArrayHandle
-from mpimr.runtime.recipe import Derived, Recipe, Sourced, deal
-from mpimr.runtime.rounds import Rounds
-from mpimr.runtime.task import Task
-from mpimr.transport.link import Message
-from mpimr.transport.parcel import Parcel, detach, unpack_own
+from mpimr.runtime.holding import Holding
+from mpimr.runtime.partition import Outline, outline
+from mpimr.runtime.recipe import Built, Derived, Recipe, Shuffled, Sourced
+from mpimr.runtime.shuffle import conductor
+from mpimr.runtime.shuffle.routing import Partitioner, Router
+from mpimr.runtime.shuffle.spec import Reduction, Spec
+from mpimr.transport.parcel import Parcel, detach
 
 if TYPE_CHECKING:
     from mpimr.runtime.driver import Driver
 
 # The driver fetches about this much at a time when it writes a result.
 _BATCH_BYTES = 8 << 20
+
+Scattered = Sequence[Any] | Mapping[Any, Any]
 
 
 class _Absent(Enum):
@@ -40,47 +39,55 @@ _ABSENT: Any = _Absent.ABSENT
 
 
 class Dataset:
-    """Partitions held by the workers. Made by ``Driver.cache`` or ``Dataset.map(keep=True)``.
+    """Partitions held by the workers. Made by ``Driver.cache``, or by a round with ``keep=True``.
 
     A data set is freed by ``release``, or soon after nothing refers to it any more.
     """
 
     def __init__(
-        self, driver: "Driver", recipe: Recipe, owners: list[int], parent: "Dataset | None" = None
+        self,
+        driver: "Driver",
+        recipe: Recipe,
+        build: Callable[[Holding], Built],
+        parent: "Dataset | None" = None,
     ) -> None:
         self._driver = driver
         self._rounds = rounds = driver._rounds
         self._recipe = recipe
-        self._owners = owners
         self._number = next(driver._numbers)
+        self._held = Holding(rounds, self._number)
         self._released = False
         self._free = weakref.finalize(self, rounds.released.append, self._number)
         try:
-            if isinstance(recipe, Sourced):
-                self._plan: Plan = recipe.plan
-                self._built = recipe.build(rounds, self._number, owners)
-            else:
-                assert parent is not None
-                self._plan = parent._plan
-                self._built = recipe.build(rounds, self._number, owners, parent._number)
+            self._built = build(self._held)
         except BaseException:
             self._free()
             raise
-        self._all_vacant: bool = parent._all_vacant if parent else all(rows == 0 for rows in self._built.rows)
-        self._blaming = partial(_blaming, rounds, self._plan, owners, driver.workers > 0)
-        self._folder = Folder(rounds, self._number, self._blaming, self._all_vacant)
+        self._all_vacant = False
+        self._keyed_by: Spec | None = None  # the shuffle that decided which partition a key belongs to
+        if isinstance(recipe, Sourced):
+            self._plan: Plan = recipe.plan
+            self._all_vacant = self._built.rows is not None and not any(self._built.rows)
+        else:
+            assert parent is not None
+            self._plan = parent._plan
+            if isinstance(recipe, Shuffled):
+                self._keyed_by = recipe.spec
+            else:
+                self._all_vacant, self._keyed_by = parent._all_vacant, parent._keyed_by
+        self._folder = Folder(self._held, self._all_vacant)
 
     @property
     def partitions(self) -> int:
         """The number of partitions."""
-        return len(self._owners)
+        return len(self._held.owners)
 
     @property
     def shape(self) -> tuple[int, ...] | None:
         """The shape of the array or table that was cached, before any ``load``; else ``None``."""
-        if isinstance(self._recipe, Derived) or self._plan.row_shape is None:
+        if self._built.rows is None or self._plan.row_shape is None:
             return None
-        return sum(rows or 0 for rows in self._built.rows), *self._plan.row_shape
+        return sum(self._built.rows), *self._plan.row_shape
 
     @property
     def columns(self) -> list[str] | None:
@@ -90,12 +97,12 @@ class Dataset:
     @property
     def sources(self) -> list[str]:
         """The files that the data was read from, in input order."""
-        return list(dict.fromkeys(filter(None, (piece.source for piece in self._plan.pieces))))
+        return list(dict.fromkeys(str(piece.source) for piece in self._plan.pieces if piece.source))
 
     @property
     def resident(self) -> bool:
         """Whether the workers keep the partitions in memory."""
-        return isinstance(self._recipe, Derived) or self._recipe.resident
+        return not isinstance(self._recipe, Sourced) or self._recipe.resident
 
     @property
     def left_out(self) -> list[str]:
@@ -131,7 +138,7 @@ class Dataset:
         self,
         fn: Callable[..., Any],
         broadcast: Any = ...,
-        scatter: Sequence[Any] | None = None,
+        scatter: Scattered | None = None,
         keep: Literal[False] = False,
     ) -> list[Any]: ...
 
@@ -140,7 +147,7 @@ class Dataset:
         self,
         fn: Callable[..., Any],
         broadcast: Any = ...,
-        scatter: Sequence[Any] | None = None,
+        scatter: Scattered | None = None,
         *,
         keep: Literal[True],
     ) -> "Dataset": ...
@@ -149,28 +156,72 @@ class Dataset:
         self,
         fn: Callable[..., Any],
         broadcast: Any = _ABSENT,
-        scatter: Sequence[Any] | None = None,
+        scatter: Scattered | None = None,
         keep: bool = False,
     ) -> "list[Any] | Dataset":
         """Return ``fn(partition, item, broadcast)`` for each partition, in order.
 
-        ``scatter`` has one item for each partition. An argument that is not given is not passed.
-        With ``keep``, the results stay on the workers as a new data set. Raises ``TaskError``.
+        ``scatter`` has one item for each partition. Over a result of ``map_reduce`` it may be a dict:
+        each partition's item is then a dict of the pairs whose keys belong to it. An argument that is
+        not given is not passed. With ``keep``, the results stay on the workers as a new data set.
+        Raises ``TaskError``.
         """
-        parcels = self._prepare(fn, broadcast)
-        items = None
-        if scatter is not None:
-            items = [pack_for_workers(item, "a scattered item") for item in scatter]
-            if len(items) != self.partitions:
-                raise InputError(f"scatter has {len(items)} items for {self.partitions} partitions")
-        rounds = self._rounds
+        parcels, items = self._prepare(fn, broadcast), self._items(scatter)
+        functions = self._rounds.functions
         if keep:
             items = None if items is None else [detach(item) for item in items]
-            recipe = Derived(self._recipe, rounds.functions.snapshot(fn), [detach(p) for p in parcels], items)
-            return Dataset(self._driver, recipe, self._owners, self)
-        dealt = None if items is None else deal(items, self._owners, rounds.workers)
-        return self._results(
-            rounds.ask(commands.MAP, (self._number, rounds.functions.number(fn), None), parcels, dealt)
+            recipe = Derived(self._recipe, functions.snapshot(fn), [detach(p) for p in parcels], items)
+            return Dataset(self._driver, recipe, lambda held: recipe.build(held, self._held), self)
+        return self._held.results(self._held.ask(commands.MAP, (functions.number(fn), None), parcels, items))
+
+    def map_reduce(
+        self,
+        map: Callable[..., Any],
+        reduce: Reduction,
+        broadcast: Any = _ABSENT,
+        combiner: Reduction = None,
+        partitions: int | None = None,
+        partitioner: Partitioner | None = None,
+        keep: bool = False,
+        *,
+        scatter: Scattered | None = None,
+        reducers: "Dataset | None" = None,
+        as_arrays: bool = False,
+    ) -> Any:
+        """Group the ``(key, value)`` pairs that ``map`` yields, and return ``{key: reduce(key, values)}``.
+
+        ``map`` is called as in ``Dataset.map``. It may also return a dict, or yield an array of keys
+        with an array of values. ``reduce`` gets a key's values in partition order. It may instead be
+        ``SUM``, ``MIN`` or ``MAX``, which need no Python call, or ``None``, which only groups.
+        ``combiner`` is like ``reduce``, but runs before the pairs travel, any number of times.
+
+        ``partitions`` is the number of reducers, and ``partitioner(key, partitions)`` picks a key's.
+        With ``reducers``, a data set, there is a reducer for each of its partitions, and the call is
+        ``reduce(key, values, partition)``. With ``keep``, each reducer's result stays on the workers,
+        as a partition of a new data set. With ``as_arrays``, a result is ``(keys, values)``, two arrays
+        sorted by key, instead of a dict. Raises ``TaskError``, and ``OSError`` if a spill fails.
+        """
+        parcels, items = self._prepare(map, broadcast), self._items(scatter)
+        if reducers is not None:
+            if not isinstance(reducers, Dataset):
+                raise TypeError(f"reducers must be a Dataset from cache, not a {type(reducers).__name__}")
+            if isinstance(reducers._recipe, Sourced) and reducers._recipe.schedule == "dynamic":
+                raise InputError("reducers stay where they are, so their schedule cannot be 'dynamic'")
+            if not callable(reduce):
+                raise TypeError("with reducers, reduce must be a function of (key, values, partition)")
+            reducers._use()
+        count = conductor.count_reducers(
+            partitions, self.partitions, None if reducers is None else reducers.partitions
+        )
+        spec = Spec(map, reduce, combiner, partitioner, count, parcels, items, as_arrays).checked()
+        places = self._held, reducers._held if reducers else None, self._driver._memory
+        if not keep:
+            return conductor.gather(spec, *places)
+        recipe = Shuffled(
+            self._recipe, reducers._recipe if reducers else None, spec.frozen(self._rounds.functions)
+        )
+        return Dataset(
+            self._driver, recipe, lambda held: Built(conductor.keep(recipe.spec, *places, held)), self
         )
 
     def collect(self) -> list[Any]:
@@ -195,20 +246,13 @@ class Dataset:
         """Write the rows of ``fn(partition, broadcast)``, or of the partitions, in input order.
 
         The ending of ``path`` chooses the format: ``.h5``, ``.csv`` or ``.npy``. ``name`` names the
-        HDF5 data set, and is the stem of the names of CSV columns. The file appears whole or not at all.
+        HDF5 data set, and is the stem of the names of CSV columns. Dicts, and the results of
+        ``map_reduce``, become columns of keys and values. The file appears whole or not at all.
         """
-        check_output(path, self.sources)
-        if not isinstance(name, str | None):
-            raise TypeError(f"name must be one string, not {name!r}; mpimr.io.write_result names each column")
         if fn is None and broadcast is not _ABSENT:
             raise TypeError("write was given a broadcast value, but no function to pass it to")
-        rows = self if fn is None else self.map(partial(_as_rows, fn), broadcast, keep=True)
-        plain = name is None and isinstance(rows._recipe, Sourced) and rows._recipe.load is None
-        try:
-            write_result(path, {name or "values": ArrayHandle(rows)}, columns=rows.columns if plain else None)
-        finally:
-            if rows is not self:
-                rows._free()
+        self._use()
+        writing.write(self, path, fn, broadcast, name)
 
     def release(self) -> None:
         """Free the partitions and their scratch. Data sets derived from this one stay valid."""
@@ -241,44 +285,34 @@ class Dataset:
             raise TypeError(f"expected a function of a partition, not {fn!r}")
         return [] if broadcast is _ABSENT else [pack_for_workers(broadcast, "the broadcast value")]
 
+    def _items(self, scatter: Scattered | None) -> list[Parcel] | None:
+        if scatter is None:
+            return None
+        if isinstance(scatter, Mapping):
+            if self._keyed_by is None:
+                raise InputError(
+                    "a dict is scattered by key, so only over a result of map_reduce; "
+                    "list(pairs.items()) gives each partition one pair"
+                )
+            scatter = Router(self.partitions, self._keyed_by.live_partitioner()).split(scatter)
+        items = [pack_for_workers(item, "a scattered item") for item in scatter]
+        if len(items) != self.partitions:
+            raise InputError(f"scatter has {len(items)} items for {self.partitions} partitions")
+        return items
+
+    @cached_property
+    def _outlines(self) -> list[Outline]:
+        return self._built.outlines or self.map(outline)
+
     def _fetch(self, start: int, stop: int) -> list[Any]:
         self._use()
-        return self._results(self._rounds.ask(commands.FETCH, (self._number, start, stop), []))
-
-    def _results(self, replies: list[Message]) -> list[Any]:
-        parcels = {index: parcel for head, body in replies for index, parcel in zip(head, body, strict=True)}
-        results = []
-        for index in sorted(parcels):
-            with self._blaming(index):
-                results.append(unpack_own(parcels[index]))
-        return results
+        return self._held.results(self._held.ask(commands.FETCH, (start, stop), [], only=range(start, stop)))
 
     def _stream(self) -> Iterator[Any]:
         """Yield the partitions in order, holding only a few at a time."""
         start = size = 0
-        for stop, outline in enumerate(self._built.outlines, 1):
-            size += outline.nbytes
+        for stop, (nbytes, *_) in enumerate(self._outlines, 1):
+            size += nbytes
             if size >= _BATCH_BYTES or stop == self.partitions:
                 yield from self._fetch(start, stop)
                 start, size = stop, 0
-
-
-def _as_rows(fn: Callable[..., Any], *arguments: Any) -> Any:
-    """Let ``fn`` return a list or a data frame too. A tuple is left to be refused: it may be of columns."""
-    result = fn(*arguments)
-    rows = result if isinstance(result, tuple) else np.asarray(result)
-    text = (
-        isinstance(rows, np.ndarray) and rows.dtype == object and all(type(cell) is str for cell in rows.flat)
-    )
-    return np.asarray(rows, str) if text else rows
-
-
-@contextmanager
-def _blaming(rounds: Rounds, plan: Plan, owners: list[int], ranked: bool, index: int) -> Iterator[None]:
-    """For what can go wrong with a partition's result only once it has reached the driver."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        rounds.spoil()
-        task = Task(index, len(owners), plan.pieces[index].source)
-        raise Failure.of(error, owners[index] + ranked, task).exception() from None

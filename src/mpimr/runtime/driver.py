@@ -6,14 +6,15 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, get_args
 
-from mpimr._errors import whole_number
+from mpimr._errors import InputError, whole_number
 from mpimr.io.reader import Plan
+from mpimr.runtime import commands
 from mpimr.runtime.dataset import Dataset
 from mpimr.runtime.handle import ArrayHandle
 from mpimr.runtime.loop import Loop, State, run_loop
-from mpimr.runtime.placement import balance, in_runs
+from mpimr.runtime.placement import Schedule
 from mpimr.runtime.progress import Bar, Lines, Progress
 from mpimr.runtime.recipe import Sourced
 from mpimr.runtime.rounds import Rounds
@@ -30,11 +31,15 @@ class Driver:
     last_loop: Loop | None
     """The record of the call of ``iterate`` that ended last."""
 
-    def __init__(self, rounds: Rounds, workers: int, quiet: bool, terminal_columns: int | None) -> None:
+    def __init__(
+        self, rounds: Rounds, workers: int, quiet: bool, terminal_columns: int | None, memory: int | None
+    ) -> None:
         self.workers = workers
         self.last_loop = None
         self._rounds = rounds
         self._quiet = quiet
+        self._memory = memory
+        self._hosts: list[str] = []
         self._terminal_columns = terminal_columns
         self._numbers = itertools.count()
         self._handles: weakref.WeakValueDictionary[Any, ArrayHandle] = weakref.WeakValueDictionary()
@@ -43,6 +48,12 @@ class Driver:
         # Notes on cached data wait for its first use, so that a refusal of the input stands alone.
         self._unsaid: list[str] = []
 
+    @property
+    def hosts(self) -> list[str]:
+        """The name of each worker's host; in one process, that of this host."""
+        self._hosts = self._hosts or [host for host, _ in self._rounds.ask(commands.HOST, (), [])]
+        return list(self._hosts)
+
     def cache(
         self,
         source: Any,
@@ -50,20 +61,26 @@ class Driver:
         *,
         partitions: int | None = None,
         resident: bool = True,
+        schedule: Schedule = "static",
     ) -> Dataset:
         """Cut ``source`` into partitions, and have the workers read and keep them.
 
         ``source`` is a list (one value a partition), an array (split by rows) or a reader from
         ``mpimr.io``. ``load`` runs on the worker, and what it returns is the partition. With
         ``resident=False``, reading and ``load`` are repeated in every round, and nothing is kept.
-        Raises ``InputError`` for a bad file, and ``TaskError`` if ``load`` fails.
+
+        ``schedule`` is ``"static"`` (partitions are dealt once, by size), ``"random"`` (once, in a
+        shuffled order) or ``"dynamic"`` (in each round, to the workers as they fall idle; such data is
+        never resident). Raises ``InputError`` for a bad file, and ``TaskError`` if ``load`` fails.
         """
         if partitions is not None:
             partitions = whole_number("partitions", partitions, 1)
         if load is not None and not callable(load):
             raise TypeError(f"load must be a function of one partition, not {load!r}")
+        if schedule not in get_args(Schedule):
+            raise InputError(f"schedule must be 'static', 'random' or 'dynamic', not {schedule!r}")
         plan = plan_source(source, partitions, self._scan)
-        data = self._build(plan, load, resident)
+        data = self._build(plan, load, resident and schedule != "dynamic", schedule)
         self._unsaid += plan.notes
         if data.dropped_rows:
             self._unsaid.append(
@@ -122,16 +139,22 @@ class Driver:
             return Progress(total, name)
         return Bar(total, name, self._terminal_columns) if self._terminal_columns else Lines(total, name)
 
-    def _build(self, plan: Plan, load: Callable[[Any], Any] | None, resident: bool) -> Dataset:
+    def _build(
+        self, plan: Plan, load: Callable[[Any], Any] | None, resident: bool, schedule: Schedule
+    ) -> Dataset:
         recipe = Sourced(
-            plan, None if load is None else self._rounds.functions.snapshot(load, not resident), resident
+            plan,
+            None if load is None else self._rounds.functions.snapshot(load, not resident),
+            resident,
+            schedule,
         )
-        place = in_runs if plan.sequential else balance
-        return Dataset(self, recipe, place([piece.size for piece in plan.pieces], self._rounds.workers))
+        return Dataset(self, recipe, lambda held: recipe.build(held, lambda: self.hosts))
 
     def _scan(self, fn: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
         """Run one step of a reader's planning on the workers."""
-        return self._build(plan_source(list(items), None, self._scan), None, True).map(fn) if items else []
+        if not items:
+            return []
+        return self._build(plan_source(list(items), None, self._scan), None, True, "static").map(fn)
 
     def _catch_up(self) -> None:
         while self._unsaid:

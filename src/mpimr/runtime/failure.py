@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
-from mpimr._errors import InputError, TaskError
+from mpimr._errors import DiskError, InputError, TaskError
 from mpimr._tracebacks import chain, tidy
 from mpimr.runtime.task import Task
 
@@ -22,6 +22,8 @@ class Failure:
     frames: TracebackType | dict[str, Any] | None
     causes: list[str]
     bad_input: bool
+    role: str
+    disk: tuple[Any, ...] | None  # the arguments of a DiskError
 
     @classmethod
     def of(cls, error: BaseException, rank: int, task: Task | None) -> "Failure":
@@ -36,13 +38,17 @@ class Failure:
             frames if rank == 0 or frames is None else _portable(frames),  # live frames serve a debugger
             [_summary(cause) for cause in chain(error)[1:]],
             bad_input,
+            task._role if task else "",
+            error.args if isinstance(error, DiskError) else None,
         )
 
     def exception(self) -> Exception:
         """What the driver raises. Its traceback ends in the worker's frames, so the two read as one."""
         if self.bad_input:
             return InputError(self.summary)
-        what = "a task" if self.partition is None else f"partition {self.partition}"
+        if self.disk is not None:
+            return OSError(*self.disk)
+        what = "a task" if self.partition is None else f"{self.role} {self.partition}"
         where = f" ({self.source})" if self.source else ""
         message = f"{what}{where} failed on rank {self.rank}: {self.summary}"
         error = TaskError(message, self.partition, self.source, self.rank, self.text)

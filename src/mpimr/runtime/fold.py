@@ -1,30 +1,26 @@
 """The driver's side of ``fold``: two collectives a round, once the form of the result is agreed."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 from mpimr.runtime import commands, dense
 from mpimr.runtime.dense import Layout
 from mpimr.runtime.forms import Op, unify
-from mpimr.runtime.rounds import Rounds
+from mpimr.runtime.holding import Holding
 from mpimr.transport.link import Message
 from mpimr.transport.parcel import Parcel, pack, unpack_own
 
 _MOST_AGREEMENTS = 256
 
-# Turns an exception in its block into the failure of the given partition.
-Blaming = Callable[[int], AbstractContextManager[None]]
-
 
 class Folder:
     """Runs the folds over one data set, and remembers the layout that each kind of fold has."""
 
-    def __init__(self, rounds: Rounds, dataset: int, blaming: Blaming, all_vacant: bool) -> None:
-        self._rounds = rounds
-        self._dataset = dataset
-        self._blaming = blaming
+    def __init__(self, held: Holding, all_vacant: bool) -> None:
+        self._held = held
+        self._rounds = held.rounds
+        self._dataset = held.number
         self._all_vacant = all_vacant
         self._kinds: dict[tuple[Any, Op], int] = {}
         self._agreements: dict[tuple[Any, Op], tuple[int, Layout]] = {}
@@ -36,9 +32,8 @@ class Folder:
         kind, layout = self._agreements.get(key) or (None, Layout(op))
         buffer = layout.identity()
         number = self._rounds.functions.number(fn)
-        self._rounds.reduce(
-            commands.FOLD, (self._dataset, number, self._all_vacant, op._value_, kind), parcels, buffer
-        )
+        arguments = self._dataset, number, self._all_vacant, op._value_, kind
+        self._rounds.reduce(commands.FOLD, arguments, parcels, buffer, self._held.dealer())
         if buffer.item(dense.CHANGED) > 0:
             return self._agree(key, op)
         return layout.decode(buffer)
@@ -62,9 +57,7 @@ class Folder:
     def combine(self, fn: Callable[..., Any], parcels: list[Parcel], op: Callable[[Any, Any], Any]) -> Any:
         """Fold with the user's own operation, which MPI cannot apply: the driver merges the last step."""
         number = self._rounds.functions.number
-        replies = self._rounds.ask(
-            commands.COMBINE, (self._dataset, number(fn), self._all_vacant, number(op)), parcels
-        )
+        replies = self._held.ask(commands.COMBINE, (number(fn), self._all_vacant, number(op)), parcels)
         return self._merge(replies, op)
 
     def _merge(self, replies: list[Message], merge: Callable[[Any, Any], Any]) -> Any:
@@ -72,7 +65,7 @@ class Folder:
         order = sorted((first, worker) for worker, (first, _) in enumerate(replies) if first is not None)
         total = None
         for partition, worker in order:
-            with self._blaming(partition):
+            with self._held.blaming(partition):
                 value = unpack_own(replies[worker][1][0])
                 total = value if partition == order[0][0] else merge(total, value)
         return total

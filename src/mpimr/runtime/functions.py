@@ -14,7 +14,7 @@ from mpimr.transport.parcel import Parcel, detach, nbytes, pack, unpack_own
 # A closure over a changing value is a new function in every round, so workers must forget old ones.
 _MOST_FUNCTIONS = 128
 _MOST_BYTES = 16 << 20
-_ALWAYS_KEPT = 2  # one command can name two
+_ALWAYS_KEPT = 4  # one shuffle can name four
 
 
 @dataclass(frozen=True, eq=False)

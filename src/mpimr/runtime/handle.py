@@ -27,7 +27,7 @@ class ArrayHandle(NDArrayOperatorsMixin):
         self._data: Dataset | None = data
         self._fetched: NDArray[Any] | None = None
         arrays = {}
-        for index, (_, shape, dtype) in enumerate(data._built.outlines):
+        for index, (_, shape, dtype, _) in enumerate(data._outlines):
             if not shape or dtype is None:
                 raise InputError(f"partition {index} is not an array of rows; np.column_stack joins columns")
             arrays[index] = shape, dtype

@@ -12,6 +12,8 @@ from mpimr._errors import InputError
 from mpimr.io.reader import Piece
 from mpimr.runtime.task import Task
 
+_ATOMS = frozenset({int, float, str, bytes, bool, type(None)})
+
 
 class Outline(NamedTuple):
     """What the driver is told of a partition. Shape and type are those of a bare array."""
@@ -19,6 +21,7 @@ class Outline(NamedTuple):
     nbytes: int
     shape: tuple[int, ...] | None
     dtype: np.dtype[Any] | None
+    is_dict: bool = False
 
 
 class Partition:
@@ -31,24 +34,30 @@ class Partition:
         self._piece: Piece | None = None  # only if the value is read again in every round
         self._load: Callable[[Any], Any] | None = None
 
-    def read(self, piece: Piece, resident: bool) -> tuple[int | None, int]:
-        """Read ``piece``, and return the number of rows kept and dropped."""
-        self.task.source = piece.source
+    def read(self, piece: Piece, resident: bool, tabular: bool) -> tuple[int | None, int]:
+        """Take ``piece``, and return the number of rows kept and dropped, if it is ``tabular``."""
+        self.task.source = piece.source and str(piece.source)
+        if not resident:
+            self._piece = piece
+            if not tabular:
+                return None, 0
         block = piece.read()
-        self.task._rows, self.task._dropped = block.rows, block.dropped
-        self.vacant = block.rows == 0
+        self.task._dropped = block.dropped
         if resident:
             self.value = block.value
-        else:
-            self._piece = piece
         return block.rows, block.dropped_rows
 
-    def load(self, load: Callable[[Any], Any] | None) -> Outline:
-        if self._piece is None:
-            self.value = map_arrays(_read_only, self.value if load is None else load(self.value))
-        else:
+    def load(self, load: Callable[[Any], Any] | None, numbering: NDArray[Any] | None) -> Outline | None:
+        """``numbering`` has, for each partition, its rows, the first one's number, and that in the input."""
+        task = self.task
+        if numbering is not None:
+            task._rows, task.first_row, task._first_input_row = numbering[task.index].tolist()
+            self.vacant = task._rows == 0
+        if self._piece is not None:
             self._load = load
-        return outline(self.get())
+            return None
+        self.value = map_arrays(_read_only, self.value if load is None else load(self.value))
+        return outline(self.value)
 
     def get(self) -> Any:
         if self._piece is None:
@@ -56,7 +65,15 @@ class Partition:
         block = copy.deepcopy(self._piece).read()  # a piece may hold its value, which load may change
         if block.rows != self.task._rows:
             raise InputError(f"{self.task.source}: the file changed while the run was reading it")
+        self.task._dropped = block.dropped
         return map_arrays(_read_only, block.value if self._load is None else self._load(block.value))
+
+    def as_reducer(self) -> "Partition":
+        """This partition, with the same scratch, under the name by which a reducer's failure is reported."""
+        reducer = copy.copy(self)
+        reducer.task = copy.copy(self.task)
+        reducer.task._role = "reducer"
+        return reducer
 
     def derive(self, value: Any) -> "Partition":
         """A partition in the same place of a new data set."""
@@ -72,6 +89,10 @@ def map_arrays(change: Callable[[NDArray[Any]], NDArray[Any]], value: Any) -> An
     kind = type(value)
     if isinstance(value, np.ndarray):
         return change(value)
+    if (kind is list or kind is dict) and _ATOMS.issuperset(
+        map(type, value.values() if kind is dict else value)
+    ):
+        return value.copy()
     if kind is tuple or kind is list:
         return kind(map_arrays(change, item) for item in value)
     if kind is dict:
@@ -96,5 +117,9 @@ def outline(value: Any) -> Outline:
     if isinstance(value, np.ndarray):
         return Outline(value.nbytes, value.shape, value.dtype)
     parts = value.values() if type(value) is dict else value if type(value) in (tuple, list) else ()
-    size = sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
-    return Outline(size + sys.getsizeof(value), None, None)
+    size = (
+        0
+        if _ATOMS.issuperset(map(type, parts))
+        else sum(p.nbytes for p in parts if isinstance(p, np.ndarray))
+    )
+    return Outline(size + sys.getsizeof(value), None, None, isinstance(value, dict))

@@ -1,24 +1,29 @@
 """How each data set was made. A recipe is enough to build its partitions again, on any workers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mpimr.io.reader import Plan
 from mpimr.runtime import commands
 from mpimr.runtime.functions import Function, pack_for_workers
+from mpimr.runtime.holding import Holding, Pool, in_order
 from mpimr.runtime.partition import Outline
-from mpimr.runtime.rounds import Rounds, Scatter
-from mpimr.transport.link import Message
-from mpimr.transport.parcel import Parcel, pack
+from mpimr.runtime.placement import Schedule, choices_for, place
+from mpimr.runtime.shuffle.spec import Spec
+from mpimr.transport.parcel import Parcel, detach, pack
 
 
 class Built(NamedTuple):
-    """What building tells about each partition. Rows are known for arrays and tables only."""
+    """What building tells about each partition.
 
-    outlines: list[Outline]
-    rows: list[int | None]
+    Rows are known for arrays and tables only, and outlines only where the partitions are resident.
+    """
+
+    outlines: list[Outline] | None
+    rows: list[int] | None = None
     dropped: int = 0
 
 
@@ -29,51 +34,58 @@ class Sourced:
     plan: Plan
     load: Function | None
     resident: bool
+    schedule: Schedule
 
-    def build(self, rounds: Rounds, number: int, owners: list[int]) -> Built:
-        pieces = [pack_for_workers(piece, "the source") for piece in self.plan.pieces]
-        arguments = number, len(pieces), self.resident
-        counts = in_order(rounds.ask(commands.READ, arguments, [], deal(pieces, owners, rounds.workers)))
-        # Row numbers are known only when all pieces are read, and load may ask for them.
-        kept = np.array([rows or 0 for rows, _ in counts])
-        seen = kept + [dropped for _, dropped in counts]
-        first_rows = np.stack([kept.cumsum() - kept, seen.cumsum() - seen])
-        if self.plan.check is not None:
-            self.plan.check(int(kept.sum()), int((seen - kept).sum()))
+    def build(self, held: Holding, hosts: Callable[[], list[str]]) -> Built:
+        plan, rounds = self.plan, held.rounds
+        choices = choices_for(plan, rounds.workers, hosts)
+        held.owners = place(plan, self.schedule, choices, rounds.workers)
+        held.sources = [piece.source for piece in plan.pieces]
+        pieces = [pack_for_workers(piece, "the source") for piece in plan.pieces]
+        pulled = self.schedule == "dynamic" and rounds.workers > 1
+        rows, dropped = None, 0
+        numbering = None
+        tabular = plan.row_shape is not None
+        if tabular or not pulled:
+            replies = held.ask(commands.READ, (len(pieces), self.resident, tabular), [], pieces)
+        if tabular:  # row numbers are known only when all pieces are read, and load may ask for them
+            kept, lost = np.array(in_order(head for head, _ in replies)).T
+            numbering = np.column_stack([kept, kept.cumsum() - kept, (kept + lost).cumsum() - kept - lost])
+            rows, dropped = kept.tolist(), int(lost.sum())
+            if plan.check is not None:
+                plan.check(int(kept.sum()), dropped)
         load = None if self.load is None else rounds.functions.number(self.load)
-        outlines = in_order(rounds.ask(commands.LOAD, (number, load), [pack(first_rows)]))
-        return Built(outlines, [rows for rows, _ in counts], int((seen - kept).sum()))
+        replies = held.ask(commands.LOAD, (load, len(pieces) if pulled else None), [pack(numbering)])
+        if pulled:
+            by_size = sorted(range(len(pieces)), key=lambda index: -plan.pieces[index].size)
+            order = range(len(pieces)) if plan.sequential else by_size
+            held.pool = Pool([detach(piece) for piece in pieces], choices, order)
+        return Built(in_order(head for head, _ in replies) if self.resident else None, rows, dropped)
 
 
 @dataclass(frozen=True)
 class Derived:
     """Map a function over the partitions of a parent."""
 
-    parent: "Sourced | Derived"
+    parent: "Recipe"
     fn: Function
     broadcast: list[Parcel]
     scatter: list[Parcel] | None
 
-    def build(self, rounds: Rounds, number: int, owners: list[int], parent: int) -> Built:
-        """``parent`` is the number under which the workers hold the parent's partitions."""
-        scatter = None if self.scatter is None else deal(self.scatter, owners, rounds.workers)
-        arguments = parent, rounds.functions.number(self.fn), number
-        outlines = in_order(rounds.ask(commands.MAP, arguments, self.broadcast, scatter))
-        return Built(outlines, [None] * len(outlines))
+    def build(self, held: Holding, parent: Holding) -> Built:
+        arguments = held.rounds.functions.number(self.fn), held.number
+        replies = parent.ask(commands.MAP, arguments, self.broadcast, self.scatter)
+        held.owners, held.sources = list(parent.owners), parent.sources
+        return Built(in_order(head for head, _ in replies))
 
 
-Recipe = Sourced | Derived
+@dataclass(frozen=True)
+class Shuffled:
+    """Map a parent to pairs, and reduce them by key, perhaps beside the partitions of ``reducers``."""
+
+    parent: "Recipe"
+    reducers: "Recipe | None"
+    spec: Spec
 
 
-def deal(parcels: list[Parcel], owners: list[int], workers: int) -> Scatter:
-    """Address one parcel a partition to the workers that hold them."""
-    scatter: Scatter = [{} for _ in range(workers)]
-    for index, (parcel, owner) in enumerate(zip(parcels, owners, strict=True)):
-        scatter[owner][index] = parcel
-    return scatter
-
-
-def in_order(replies: list[Message]) -> list[Any]:
-    """Join replies whose heads are dicts by partition."""
-    merged = {index: value for head, _ in replies for index, value in head.items()}
-    return [merged[index] for index in range(len(merged))]
+Recipe = Sourced | Derived | Shuffled

@@ -21,6 +21,8 @@ _PATIENCE_SECONDS = 2.0
 
 # For each worker, its own parcels by partition.
 Scatter = list[dict[int, Parcel]]
+# Gives the worker that asks its next task; the head is None when there is none.
+Dealer = Callable[[int], Message]
 
 
 class _OverdueError(Exception):
@@ -49,24 +51,39 @@ class Rounds:
         self._cancelled = False
         self._give_up_at = 0.0
         self._clean = 0  # workers that have answered a reset
+        self._dealer: Dealer | None = None
+        self._dealt = 0
+
+    def rank_of(self, worker: int) -> int:
+        return 0 if self._in_process else worker + 1
 
     def ask(
-        self, name: str, arguments: tuple[Any, ...], parcels: list[Parcel], scatter: Scatter | None = None
+        self,
+        name: str,
+        arguments: tuple[Any, ...],
+        parcels: list[Parcel],
+        scatter: Scatter | None = None,
+        dealer: Dealer | None = None,
     ) -> list[Message]:
         """Run a command that each worker answers with a message."""
         self._begin(name, (scatter is not None, *arguments), parcels)
         for worker, own in enumerate(scatter or ()):
             self._link.send(worker, list(own), list(own.values()))
-        self._finish(self._all_replied)
+        self._finish(self._all_replied, dealer)
         replies, self._replies = self._replies, {}
         return [replies[worker] for worker in range(self.workers)]
 
     def reduce(
-        self, name: str, arguments: tuple[Any, ...], parcels: list[Parcel], buffer: NDArray[Any]
+        self,
+        name: str,
+        arguments: tuple[Any, ...],
+        parcels: list[Parcel],
+        buffer: NDArray[Any],
+        dealer: Dealer | None = None,
     ) -> None:
         """Run a command that the workers answer by reducing into ``buffer``."""
         self._begin(name, arguments, parcels)
-        self._finish(self._link.start_reduce(buffer), buffer)
+        self._finish(self._link.start_reduce(buffer), dealer, buffer)
 
     def spoil(self) -> None:
         """Count the last round as failed, so that the workers are reset before the next."""
@@ -130,9 +147,11 @@ class Rounds:
             shipper.forgotten, shipper.shipped, shipper.parcels = [], [], []
         self._link.broadcast((name, arguments, news), parcels)
 
-    def _finish(self, finished: Callable[[], bool], buffer: NDArray[Any] | None = None) -> None:
+    def _finish(
+        self, finished: Callable[[], bool], dealer: Dealer | None, buffer: NDArray[Any] | None = None
+    ) -> None:
         try:
-            wait(finished, self._watch)
+            wait(finished, self._watch) if dealer is None else self._deal(finished, dealer)
         except _OverdueError:
             self._unsettled = finished
         except KeyboardInterrupt:
@@ -150,6 +169,21 @@ class Rounds:
             raise KeyboardInterrupt
         if self._failures:
             raise min(self._failures, key=lambda failure: failure.partition or 0).exception()
+
+    def _deal(self, finished: Callable[[], bool], dealer: Dealer) -> None:
+        """Hand out tasks until the round ends. Each restarts the wait, so short ones come quickly."""
+
+        def stirred() -> bool:
+            self._collect()
+            return self._dealt != dealt or finished()
+
+        self._dealer = dealer
+        try:
+            while not finished():
+                dealt = self._dealt
+                wait(stirred, self._watch, eager=False)
+        finally:
+            self._dealer = None
 
     def _watch(self) -> None:
         """While a round drags on, look for a failure or an interrupt, and spare the workers the rest."""
@@ -185,6 +219,11 @@ class Rounds:
     def _collect(self) -> None:
         while (arrival := self._link.poll()) is not None:
             worker, ((outcome, head), parcels) = arrival
+            if outcome == commands.WANT:
+                stop = self._failures or self._interrupted
+                self._link.send(worker, *((None, []) if stop or not self._dealer else self._dealer(worker)))
+                self._dealt += 1
+                continue
             self._replies[worker] = head, parcels
             if outcome == commands.CLEAN:
                 self._clean += 1

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from mpimr._errors import InputError
+from mpimr.io.lines import Probe
+from mpimr.io.nodes import NodePath
 from mpimr.io.reader import Block, Plan, Reader, Scan, default_partitions, even_cuts
 
 
@@ -20,6 +22,10 @@ class _Given:
 
     @property
     def source(self) -> str | None:
+        if isinstance(self.value, Probe):
+            return self.value.stream.path
+        if isinstance(self.value, NodePath):
+            return self.value
         if isinstance(self.value, os.PathLike) or (
             isinstance(self.value, str) and os.path.isfile(self.value)
         ):
@@ -47,7 +53,9 @@ def plan_source(source: Any, partitions: int | None, scan: Scan) -> Plan:
             )
         return Plan([_Given(value, value.nbytes if isinstance(value, np.ndarray) else 1) for value in source])
     hint = (
-        f"; for a file, use mpimr.io.table({str(source)!r})" if isinstance(source, str | os.PathLike) else ""
+        f"; for a file, use mpimr.io.table({str(source)!r}), text or files"
+        if isinstance(source, str | os.PathLike)
+        else ""
     )
     raise TypeError(
         f"cache takes a list, an array or a reader from mpimr.io, not a {type(source).__name__}{hint}"

@@ -23,6 +23,7 @@ class Task:
     scratch: dict[Any, Any] = field(default_factory=dict, repr=False)
     """State that lasts from round to round, but may be emptied before any of them."""
 
+    _role: str = field(default="partition", init=False, repr=False)
     _rows: int | None = field(default=None, init=False, repr=False)
     _first_input_row: int = field(default=0, init=False, repr=False)
     _dropped: NDArray[np.int64] | None = field(default=None, init=False, repr=False)
@@ -54,7 +55,7 @@ running = Running()
 
 
 def task() -> Task:
-    """Return the context of the partition in hand. Raises ``RuntimeError`` outside a load or a map."""
+    """Return the context of the partition in hand. Raises ``RuntimeError`` outside a task."""
     if running.task is None:
-        raise RuntimeError("mpimr.task() works only inside a load, map or fold function")
+        raise RuntimeError("mpimr.task() works only inside a load, map, fold or reduce function")
     return running.task

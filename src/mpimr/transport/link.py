@@ -4,7 +4,7 @@ Workers are numbered from 0. A dense buffer is either float64, and summed, or in
 its maximum.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
@@ -36,6 +36,13 @@ class DriverLink(Protocol):
 
 class WorkerLink(Protocol):
     rank: int
+
+    def exchange(self, outgoing: Callable[[int], Iterable[Message]]) -> Iterator[Message]:
+        """Send each other worker its ``outgoing`` messages, and yield those sent here.
+
+        All workers call this together, and must run it to its end. One message each way is in flight
+        at a time. No head may be ``None``.
+        """
 
     def receive_own(self) -> Message:
         """Wait for what the driver sent to this worker alone."""

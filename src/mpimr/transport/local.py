@@ -1,7 +1,7 @@
 """Both ends of a link in one process, for ``workers=0``."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,9 @@ class LocalLink:
 
     def cancel(self, after: int) -> None:
         """Nothing is running whenever the driver is."""
+
+    def exchange(self, outgoing: Callable[[int], Iterable[Message]]) -> Iterator[Message]:
+        return iter(())  # there is no other worker
 
     def receive_own(self) -> Message:
         return self._to_worker.popleft()

@@ -1,7 +1,7 @@
 """The link over MPI: commands by ``Ibcast``, dense results by ``Ireduce``, the rest point to point."""
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -57,13 +57,10 @@ class _End:
             push(self._comm.Ibcast(chunk, 0).Test)
 
     def _send(self, rank: int, head: Any, parcels: list[Parcel]) -> None:
-        envelope, bulk = seal(head, parcels)
-        whole = memoryview(_LENGTH.pack(len(envelope)) + envelope)
-        if len(whole) > _LARGEST_PACKET:
-            bulk.insert(0, whole[_LARGEST_PACKET:])
+        packet, bulk = _packet(head, parcels)
         # A synchronous send ends when the receiver is listening: from then on, pushing pays.
         post = self._comm.Issend if bulk else self._comm.Isend
-        wait(post(whole[:_LARGEST_PACKET], rank, _PACKET).Test)
+        wait(post(packet, rank, _PACKET).Test)
         _push_all([self._comm.Isend(chunk, rank, _BULK) for chunk in _chunks(bulk)])
 
     def _arrived(self, rank: int) -> bool:
@@ -168,6 +165,33 @@ class WorkerEnd(_End):
     def reply(self, head: Any, parcels: list[Parcel]) -> None:
         self._send(0, head, parcels)
 
+    def exchange(self, outgoing: Callable[[int], Iterable[Message]]) -> Iterator[Message]:
+        workers, me = self._comm.Get_size() - 1, self.rank - 1
+        for step in range(1, workers):
+            target, source = (me + step) % workers, (me - step) % workers
+            yield from self._swap(target + 1, iter(outgoing(target)), source + 1)
+
+    def _swap(self, target: int, messages: Iterator[Message], source: int) -> Iterator[Message]:
+        """Send and receive in lockstep. A message without a head ends each direction."""
+        sending = receiving = True
+        while sending or receiving:
+            requests = []
+            if sending:
+                head, parcels = next(messages, (None, []))
+                packet, bulk = _packet(head, parcels)
+                requests.append(self._comm.Issend(packet, target, _PACKET))
+                requests += [self._comm.Isend(chunk, target, _BULK) for chunk in _chunks(bulk)]
+                sending = head is not None
+            if receiving:
+                wait(lambda: self._arrived(source))
+                arrival = self._receive()
+                receiving = arrival[0] is not None
+            if requests:
+                wait(requests[0].Test)
+                _push_all(requests[1:])
+            if receiving:
+                yield arrival
+
     def reduce(self, dense: NDArray[Any]) -> None:
         if dense.nbytes <= _LARGE_REDUCE_BYTES:
             wait(self._post_reduce(dense).Test)
@@ -188,6 +212,15 @@ class WorkerEnd(_End):
     def clear_cancel(self) -> None:
         wait(lambda: self.cancelled_after() is not None)
         self._cancelled_after = None
+
+
+def _packet(head: Any, parcels: list[Parcel]) -> tuple[memoryview, list[memoryview]]:
+    """A message's first packet, and the buffers that follow it."""
+    envelope, bulk = seal(head, parcels)
+    whole = memoryview(_LENGTH.pack(len(envelope)) + envelope)
+    if len(whole) > _LARGEST_PACKET:
+        bulk.insert(0, whole[_LARGEST_PACKET:])
+    return whole[:_LARGEST_PACKET], bulk
 
 
 def _open(packet: memoryview, fill: Callable[[list[memoryview]], None]) -> Message:

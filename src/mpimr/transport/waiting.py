@@ -11,15 +11,19 @@ _SLEEP_SHARE = 0.01
 _LONGEST_SLEEP = 0.005
 
 
-def wait(done: Callable[[], object], meanwhile: Callable[[], None] | None = None) -> None:
-    """Poll ``done`` until it is true. ``meanwhile`` is called before each sleep, and may raise."""
+def wait(done: Callable[[], object], meanwhile: Callable[[], None] | None = None, eager: bool = True) -> None:
+    """Poll ``done`` until it is true. ``meanwhile`` is called before each sleep, and may raise.
+
+    Unless ``eager``, sleep from the start: beside a busy rank, one that wakes gets the core sooner
+    than one that has yielded it.
+    """
     if done():
         return
     start = perf_counter()
     # MPI may need several calls to finish what has arrived, and a yield in between costs far more.
     while not (done() or done()):
         waited = perf_counter() - start
-        if waited < _YIELD_SECONDS:
+        if eager and waited < _YIELD_SECONDS:
             os.sched_yield()
         else:
             if meanwhile is not None:

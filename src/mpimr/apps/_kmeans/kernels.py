@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from mpimr.apps._jit import array, compile_kernel, helper
+from mpimr._jit import array, compile_kernel, helper
 from mpimr.apps._kmeans.screen import ROUNDING, screen_by_differences, screen_by_products, tabulate
 from mpimr.apps._kmeans.space import Array
 from mpimr.apps._simd import LANES, WIDE_LANES, gather, load, load_wide, not_positive, store

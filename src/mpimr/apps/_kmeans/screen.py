@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mpimr.apps._jit import helper
+from mpimr._jit import helper
 from mpimr.apps._kmeans.space import Array
 from mpimr.apps._simd import LANES, add_product, if_less, load, prefetch, splat, sqrt, store
 

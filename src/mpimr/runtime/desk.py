@@ -1,0 +1,93 @@
+"""What a worker has at hand: its partitions, its functions, and the tasks of the round in progress."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from mpimr.runtime import commands
+from mpimr.runtime.functions import Shelf
+from mpimr.runtime.partition import Partition
+from mpimr.runtime.task import Task, running
+from mpimr.transport.link import WorkerLink
+from mpimr.transport.parcel import Parcel, pack, unpack_own
+
+# Between partitions, look this often for word that the round has failed elsewhere.
+_CANCEL_CHECK_SECONDS = 0.02
+
+
+class CancelledError(Exception):
+    """The driver no longer needs this round."""
+
+
+class Pulled(NamedTuple):
+    """What turns a piece of a dynamic data set into a partition."""
+
+    partitions: int
+    numbering: NDArray[Any] | None
+    load: Callable[[Any], Any] | None
+
+
+@dataclass
+class Share:
+    """A worker's part of one data set."""
+
+    partitions: dict[int, Partition] = field(default_factory=dict)
+    pulled: Pulled | None = None  # instead of partitions
+    agreements: dict[int, Any] = field(default_factory=dict)  # for each kind of fold
+
+
+class Desk:
+    def __init__(self, link: WorkerLink) -> None:
+        self.link = link
+        self.shares: dict[int, Share] = {}
+        self.shelf = Shelf()
+        self.own: dict[int, Parcel] = {}  # what the driver sent for each partition in this round
+
+    def tasks(self, share: Share) -> Iterator[Partition]:
+        """The partitions that this worker is to run in this round."""
+        return self.each(share.partitions.values() if share.pulled is None else self._pull(share.pulled))
+
+    def each(self, partitions: Iterable[Partition]) -> Iterator[Partition]:
+        """Make each partition in turn the current task."""
+        check_at = perf_counter() + _CANCEL_CHECK_SECONDS
+        for partition in partitions:
+            if perf_counter() > check_at:
+                # Lower partitions still run, so the first failure in input order is the one reported.
+                after = self.link.cancelled_after()
+                if after is not None and partition.task.index > after:
+                    raise CancelledError
+                check_at = perf_counter() + _CANCEL_CHECK_SECONDS
+            running.task = partition.task
+            yield partition
+
+    def apply(self, fn: int, partition: Partition, shared: list[Any]) -> Any:
+        """Call a map function, with the partition's scattered item if there is one."""
+        item = [self.own_item(partition)] if self.own else []
+        return self.shelf.get(fn)(partition.get(), *item, *shared)
+
+    def own_item(self, partition: Partition) -> Any:
+        return unpack_own(self.own.pop(partition.task.index))
+
+    def _pull(self, pulled: Pulled) -> Iterator[Partition]:
+        while True:
+            self.link.reply((commands.WANT, None), [])
+            index, parcels = self.link.receive_own()
+            if index is None:
+                return
+            partition = Partition(Task(index, pulled.partitions))
+            running.task = partition.task
+            partition.read(unpack_own(parcels[0]), resident=False, tabular=False)
+            partition.load(pulled.load, pulled.numbering)
+            if len(parcels) > 1:
+                self.own[index] = parcels[1]
+            yield partition
+
+
+def pack_result(result: Any) -> Parcel:
+    try:
+        return pack(result)
+    except Exception as error:
+        raise TypeError(f"the result cannot be sent to the driver: {error}") from None

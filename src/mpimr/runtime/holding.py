@@ -1,0 +1,107 @@
+"""The driver's view of where a data set's partitions are, and how a round reaches them."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from mpimr.runtime.failure import Failure
+from mpimr.runtime.placement import Choices
+from mpimr.runtime.rounds import Dealer, Rounds, Scatter
+from mpimr.runtime.task import Task
+from mpimr.transport.link import Message
+from mpimr.transport.parcel import Parcel, unpack_own
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The pieces of a dynamic data set. They stay with the driver until a worker asks for a task."""
+
+    pieces: list[Parcel]
+    choices: Choices
+    order: Sequence[int]
+
+
+@dataclass
+class Holding:
+    rounds: Rounds
+    number: int  # by which the workers know the data set
+    owners: list[int] = field(default_factory=list)  # with a pool, who ran each partition last
+    sources: Sequence[str | None] = ()
+    pool: Pool | None = None
+
+    def ask(
+        self,
+        name: str,
+        arguments: tuple[Any, ...],
+        parcels: list[Parcel],
+        items: list[Parcel] | None = None,
+        only: range | None = None,
+    ) -> list[Message]:
+        """Run a command over the partitions, or ``only`` some. ``items`` has a parcel for each."""
+        arguments = self.number, *arguments
+        if self.pool is not None:
+            return self.rounds.ask(name, arguments, parcels, dealer=self.dealer(items, only))
+        return self.rounds.ask(name, arguments, parcels, None if items is None else self.address(items))
+
+    def address(self, items: list[Parcel]) -> Scatter:
+        """Address one parcel a partition to the workers that hold them."""
+        scatter: Scatter = [{} for _ in range(self.rounds.workers)]
+        for index, (parcel, owner) in enumerate(zip(items, self.owners, strict=True)):
+            scatter[owner][index] = parcel
+        return scatter
+
+    def dealer(self, items: list[Parcel] | None = None, only: range | None = None) -> Dealer | None:
+        """Hand out the pool's tasks for one round, each to the first worker that asks and can read it."""
+        if (pool := self.pool) is None:
+            return None
+        queues: dict[int, deque[tuple[int, int]]] = {}  # by group of workers: (turn, partition)
+        reachable = defaultdict(list)
+        for turn, index in enumerate(pool.order):
+            for group in pool.choices[index] if only is None or index in only else ():
+                if id(group) not in queues:
+                    queues[id(group)] = deque()
+                    for worker in group:
+                        reachable[worker].append(queues[id(group)])
+                queues[id(group)].append((turn, index))
+        dealt = set()
+
+        def deal(worker: int) -> Message:
+            for queue in reachable[worker]:
+                while queue and queue[0][1] in dealt:
+                    queue.popleft()
+            first = min((queue[0] for queue in reachable[worker] if queue), default=None)
+            if first is None:
+                return None, []
+            _, index = first
+            dealt.add(index)
+            self.owners[index] = worker
+            return index, [pool.pieces[index]] + ([] if items is None else [items[index]])
+
+        return deal
+
+    def results(self, replies: list[Message]) -> list[Any]:
+        """Unpack, in partition order, replies whose heads list the partitions of their parcels."""
+        parcels = {index: parcel for head, body in replies for index, parcel in zip(head, body, strict=True)}
+        results = []
+        for index in sorted(parcels):
+            with self.blaming(index):
+                results.append(unpack_own(parcels[index]))
+        return results
+
+    @contextmanager
+    def blaming(self, index: int) -> Iterator[None]:
+        """For what can go wrong with a partition's result only once it has reached the driver."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self.rounds.spoil()
+            task = Task(index, len(self.owners), self.sources[index] if self.sources else None)
+            raise Failure.of(error, self.rounds.rank_of(self.owners[index]), task).exception() from None
+
+
+def in_order(heads: Iterable[dict[int, Any]]) -> list[Any]:
+    """Join the workers' dicts by partition."""
+    merged = {index: value for head in heads for index, value in head.items()}
+    return [merged[index] for index in range(len(merged))]

@@ -1,0 +1,1 @@
+"""``map_reduce``: pairs are collected, routed, exchanged among the workers, grouped and reduced."""

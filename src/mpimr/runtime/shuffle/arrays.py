@@ -1,0 +1,115 @@
+"""Pairs held as an array of keys and an array of values."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpimr.runtime.shuffle.keys import ARRAY_KINDS, not_a_number
+
+Batch = tuple[NDArray[Any], NDArray[Any]]
+# The type of the keys, that of the values, and the shape of one value.
+Signature = tuple[np.dtype[Any], np.dtype[Any], tuple[int, ...]]
+
+
+def checked(keys: Any, values: Any) -> Batch:
+    """What a map yielded, as two arrays of one length. One value stands for all the keys."""
+    keys = np.asarray(keys)
+    if keys.ndim != 1:
+        raise ValueError(
+            f"an array of keys must have one dimension, not the shape {keys.shape}; pack each row into one "
+            "number, or use a structured array"
+        )
+    if isinstance(values, tuple):
+        raise TypeError("an array of keys needs one array of values, not a tuple; np.column_stack joins them")
+    values = np.asarray(values)
+    if values.ndim == 0:
+        values = np.broadcast_to(values, keys.shape)
+    if len(keys) != len(values):
+        raise ValueError(f"the map gave an array of {len(keys)} keys with {len(values)} values")
+    if keys.dtype.kind == "f" and np.isnan(keys).any():
+        raise not_a_number("NaN")
+    return keys, values
+
+
+def travels_whole(keys: NDArray[Any], values: NDArray[Any]) -> bool:
+    return keys.dtype.kind in ARRAY_KINDS and keys.dtype.char != "g" and not values.dtype.hasobject
+
+
+def signature(keys: NDArray[Any], values: NDArray[Any]) -> Signature:
+    return keys.dtype, values.dtype, values.shape[1:]
+
+
+def joinable(signatures: Iterable[Signature]) -> bool:
+    """Whether batches can be concatenated without changing a key, or the nature of a value."""
+    keys, values, shapes = map(set, zip(*signatures, strict=True))
+    return len(shapes) == 1 and _alike(keys, "biu") and (_alike(values, "biu") or _alike(values, "biufc"))
+
+
+def _alike(dtypes: set[np.dtype[Any]], family: str) -> bool:
+    kinds = {dtype.kind for dtype in dtypes}
+    if len(kinds) == 1:
+        return kinds != {"V"} or len(dtypes) == 1
+    return kinds <= set(family) and np.result_type(*dtypes).kind in kinds  # int64 with uint64 is a float
+
+
+def join(batches: Sequence[Batch]) -> Batch:
+    return np.concatenate([keys for keys, _ in batches]), np.concatenate([values for _, values in batches])
+
+
+def sort(keys: NDArray[Any], values: NDArray[Any], stable: bool = True) -> Batch:
+    bits = len(keys).bit_length()
+    if keys.dtype.kind in "iu" and len(keys) and (int(keys.max()) - int(keys.min())) >> (64 - bits) == 0:
+        # With each key's position in its low bits, a plain sort is stable, and much the fastest.
+        packed = keys.astype(np.uint64)
+        packed -= packed[keys.argmin()]
+        packed <<= bits
+        packed |= np.arange(len(keys), dtype=np.uint64)
+        packed.sort()
+        packed &= (1 << bits) - 1
+        order = packed.view(np.intp)
+    else:
+        order = keys.argsort(kind="stable" if stable else None)
+    return keys.take(order), values.take(order, axis=0)
+
+
+def starts(keys: NDArray[Any]) -> NDArray[np.intp]:
+    """Where each run of equal keys begins."""
+    return np.flatnonzero(np.concatenate([np.ones(min(len(keys), 1), bool), keys[1:] != keys[:-1]]))
+
+
+def groups(keys: NDArray[Any], values: NDArray[Any]) -> Iterator[tuple[Any, NDArray[Any]]]:
+    """Yield each key of a sorted batch, with its values."""
+    firsts = starts(keys)
+    for key, (a, b) in zip(keys[firsts].tolist(), pairwise([*firsts.tolist(), len(keys)]), strict=True):
+        yield key, values[a:b]
+
+
+def as_list(array: NDArray[Any]) -> list[Any]:
+    """The elements as Python's own values, where those mean the same; rows stay arrays."""
+    return array.tolist() if array.ndim == 1 and array.dtype.kind not in "mM" else list(array)
+
+
+def as_column(items: Sequence[Any], what: str) -> NDArray[Any]:
+    """The inverse of ``as_list``. Raises ``TypeError`` where NumPy would change or box an item."""
+    try:
+        column = np.array(items)
+    except ValueError:
+        column = np.array(None)
+    cells: Sequence[Any] = items if column.ndim == 1 else np.array(items, object).ravel().tolist()
+    kinds = set(map(type, cells))
+    if column.dtype.kind == "f" and any(issubclass(kind, int | np.integer) for kind in kinds):
+        whole = [int(cell) for cell in cells if isinstance(cell, int | np.integer)]
+        if len(whole) == len(cells) and min(whole) >= 0:
+            column = np.array(items, np.uint64)
+        elif max(map(abs, whole)) > 2**53:
+            raise TypeError(f"{what} hold integers that one array of them all would round")
+    text = {"U": str, "S": bytes}.get(column.dtype.kind)
+    if column.dtype.hasobject or (text and not all(issubclass(kind, text) for kind in kinds)):
+        names = " and ".join(sorted(kind.__name__ for kind in kinds))
+        raise TypeError(
+            f"{what} must be all numbers or all text, of one shape, to form an array, not {names}"
+        )
+    return column

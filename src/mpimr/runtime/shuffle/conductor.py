@@ -1,0 +1,79 @@
+"""The driver's part in a shuffle: two rounds, in which it sees sizes and results, but no pair.
+
+First all workers map, and report. Only if all succeeded do they exchange and reduce.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mpimr._errors import InputError, whole_number
+from mpimr.runtime import commands
+from mpimr.runtime.forms import Op
+from mpimr.runtime.holding import Holding, in_order
+from mpimr.runtime.partition import Outline
+from mpimr.runtime.placement import balance
+from mpimr.runtime.shuffle import results
+from mpimr.runtime.shuffle.spec import Spec
+from mpimr.transport.link import Message
+from mpimr.transport.parcel import pack, unpack_own
+
+
+def count_reducers(asked: int | None, maps: int, configured: int | None) -> int:
+    """By default one for each map, up to 64; past 512 maps, one for every eight.
+
+    A shuffle handles a segment for each map and reducer, so more would cost more than they balance.
+    """
+    if asked is None:
+        return configured or min(maps, max(64, maps // 8))
+    asked = whole_number("partitions", asked, 1)
+    if configured not in (None, asked):
+        raise InputError(f"reducers has {configured} partitions, not partitions={asked}")
+    return asked
+
+
+def gather(spec: Spec, parent: Holding, reducers: Holding | None, memory: int | None) -> Any:
+    """Return the result of all reducers."""
+    held = Holding(parent.rounds, -1)
+    replies, to_all = _shuffle(spec, parent, reducers, memory, held, keep_as=None)
+    reduced = held.results(replies)
+    return results.joined(reduced) if spec.as_arrays else results.merged(reduced, to_all)
+
+
+def keep(
+    spec: Spec, parent: Holding, reducers: Holding | None, memory: int | None, held: Holding
+) -> list[Outline]:
+    """Leave the results with the reducers, as the partitions of ``held``."""
+    replies, _ = _shuffle(spec, parent, reducers, memory, held, keep_as=held.number)
+    return in_order(head for head, _ in replies)
+
+
+def _shuffle(
+    spec: Spec,
+    parent: Holding,
+    reducers: Holding | None,
+    memory: int | None,
+    held: Holding,
+    keep_as: int | None,
+) -> tuple[list[Message], set[Any]]:
+    rounds = parent.rounds
+    map, reduce, combiner, partitioner = (
+        fn if fn is None or isinstance(fn, Op) else rounds.functions.number(fn)
+        for fn in (spec.map, spec.reduce, spec.combiner, spec.partitioner)
+    )
+    try:
+        arguments = map, combiner, partitioner, spec.count, memory
+        emitted = [
+            unpack_own(body[0])
+            for _, body in parent.ask(commands.EMIT, arguments, spec.broadcast, spec.scatter)
+        ]
+        weights = np.sum([own for own, _, _ in emitted], axis=0)
+        to_all = set().union(*(keys for _, keys, _ in emitted))
+        signature = next((found for _, _, found in emitted if found is not None), None)
+        held.owners = list(reducers.owners) if reducers else balance(weights.tolist(), rounds.workers)
+        parcels = [pack(np.array(held.owners)), pack((to_all, signature))]
+        settings = reduce, partitioner, reducers and reducers.number, spec.as_arrays, keep_as
+        return rounds.ask(commands.REDUCE, settings, parcels), to_all
+    except BaseException:
+        rounds.spoil()  # the workers may still hold the pairs
+        raise

@@ -1,0 +1,168 @@
+"""A worker's part in a shuffle."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from mpimr.runtime.desk import CancelledError, Desk, Share, pack_result
+from mpimr.runtime.forms import Op
+from mpimr.runtime.partition import Partition, outline
+from mpimr.runtime.shuffle import results
+from mpimr.runtime.shuffle.collector import Collector
+from mpimr.runtime.shuffle.lister import Lister
+from mpimr.runtime.shuffle.reducer import Reducer
+from mpimr.runtime.shuffle.routing import Router
+from mpimr.runtime.shuffle.segments import EVERY_REDUCER, Segment
+from mpimr.runtime.shuffle.store import Store
+from mpimr.runtime.shuffle.totaller import Totaller
+from mpimr.runtime.task import Task, running
+from mpimr.transport.link import Message
+from mpimr.transport.parcel import Parcel, detach, unpack
+
+_MESSAGE_BYTES = 4 << 20
+
+
+class Shuffler:
+    """Half of the memory is for finished segments, and half for the pairs being collected or reduced."""
+
+    def __init__(self, desk: Desk, memory: int) -> None:
+        self._desk = desk
+        self._default_memory = memory
+        self._budget = 0
+        self._store = Store(0)
+
+    def emit(
+        self,
+        parcels: list[Parcel],
+        dataset: int,
+        fn: int,
+        combiner: int | Op | None,
+        partitioner: int | None,
+        count: int,
+        memory: int | None,
+    ) -> Message:
+        desk = self._desk
+        self._budget = (memory or self._default_memory) // 2
+        self._store = store = Store(self._budget)
+        settings = store, Router(count, self._function(partitioner)), self._budget
+        collector: Collector = (
+            Totaller(*settings, combiner)
+            if isinstance(combiner, Op)
+            else Lister(*settings, self._function(combiner))
+        )
+        shared = [unpack(parcel) for parcel in parcels]
+        for partition in desk.tasks(desk.shares[dataset]):
+            collector.collect(desk.apply(fn, partition, shared), partition.task.index)
+        collector.flush()
+        held = store.weights()
+        weights = np.array([held.get(reducer, 0) for reducer in range(count)])
+        return None, [pack_result((weights, collector.to_all, collector.signature))]
+
+    def reduce(
+        self,
+        parcels: list[Parcel],
+        reduce: int | Op | None,
+        partitioner: int | None,
+        reducers: int | None,
+        as_arrays: bool,
+        keep_as: int | None,
+    ) -> Message:
+        desk, owners = self._desk, unpack(parcels[0]).tolist()
+        mine = self._exchange(owners)  # before anything that can fail: the others wait for this worker
+        to_all, signature = unpack(parcels[1])
+        router = Router(len(owners), self._function(partitioner))
+        kept, outlines, sent = Share(), {}, []
+        for partition in desk.each(self._seat(index, len(owners), reducers) for index in mine):
+            index, static = partition.task.index, () if reducers is None else (partition.get(),)
+            result = Reducer(self._function(reduce), static, self._budget, as_arrays).run(self._store, index)
+            if partitioner is not None:
+                _check_routes(router, index, result, to_all)
+            if as_arrays:
+                result = results.as_batch(result, reduce is None, signature)
+            if keep_as is None:
+                sent.append(detach(pack_result(result)) if isinstance(result, dict) else pack_result(result))
+            else:
+                result = result if as_arrays else results.as_dict(result)
+                kept.partitions[index] = Partition(Task(index, len(owners))).derive(result)
+                outlines[index] = outline(result)
+        self.abandon()
+        if keep_as is None:
+            return mine, sent
+        desk.shares[keep_as] = kept
+        return outlines, []
+
+    def abandon(self) -> None:
+        """Let go of all pairs, and of the spill file."""
+        self._store.close()
+        self._store = Store(0)
+
+    def _function(self, number: int | Op | None) -> Any:
+        return self._desk.shelf.get(number) if isinstance(number, int) else number
+
+    def _seat(self, index: int, count: int, reducers: int | None) -> Partition:
+        own = (
+            Partition(Task(index, count))
+            if reducers is None
+            else self._desk.shares[reducers].partitions[index]
+        )
+        return own.as_reducer()
+
+    def _exchange(self, owners: list[int]) -> list[int]:
+        """Trade segments until each is with its reducer, and return this worker's reducers.
+
+        After a fault, the exchange still runs to its end, so that no worker is left waiting.
+        """
+        store, link = self._store, self._desk.link
+        running.task = None
+        hosted = defaultdict(list)
+        for reducer, worker in enumerate(owners):
+            hosted[worker].append(reducer)
+        faults: list[Exception] = []
+        own_to_all = len(store.labels(EVERY_REDUCER))  # those that arrive are not sent on
+
+        def outgoing(worker: int) -> Iterator[Message]:
+            try:
+                shared = store.take(EVERY_REDUCER, keep=True, first=own_to_all) if hosted[worker] else ()
+                for message in _messages(chain(shared, *map(store.take, hosted[worker]))):
+                    if faults:
+                        break
+                    yield message
+            except Exception as error:
+                faults.append(error)
+            if faults:
+                yield [], []  # no labels: what this worker sent is not whole
+
+        for labels, parcels in link.exchange(outgoing):
+            try:
+                if not labels:
+                    raise CancelledError
+                if not faults:
+                    store.add(zip(labels, (buffers[0] for _, buffers in parcels), strict=True))
+            except Exception as error:
+                faults.append(error)
+        if faults:
+            raise next((fault for fault in faults if not isinstance(fault, CancelledError)), faults[0])
+        return hosted[max(link.rank - 1, 0)]
+
+
+def _messages(segments: Iterable[Segment]) -> Iterator[Message]:
+    labels, parcels, size = [], list[Parcel](), 0
+    for label, blob in segments:
+        labels.append(label)
+        parcels.append((None, [blob]))
+        size += len(blob) + 100
+        if size >= _MESSAGE_BYTES:
+            yield labels, parcels
+            labels, parcels, size = [], [], 0
+    if labels:
+        yield labels, parcels
+
+
+def _check_routes(router: Router, index: int, result: results.Reduced, to_all: set[Any]) -> None:
+    """A partitioner that gives another answer on this rank has kept equal keys apart."""
+    keys = [key for key in result if key not in to_all] if isinstance(result, dict) else result[0]
+    if len(keys) and (strays := np.flatnonzero(router.route(keys) != index)).size:
+        raise results.unsteady(keys[strays[0]])

@@ -1,0 +1,89 @@
+"""``Dataset.write``: from partitions of rows, or of pairs, to the arrays of a result file."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpimr._errors import InputError
+from mpimr.io.results import check_output, write_result
+from mpimr.runtime.handle import ArrayHandle
+from mpimr.runtime.recipe import Shuffled, Sourced
+from mpimr.runtime.shuffle.arrays import as_column
+
+if TYPE_CHECKING:
+    from mpimr.runtime.dataset import Dataset
+
+Columns = dict[str, NDArray[Any]]
+
+
+def write(
+    data: "Dataset",
+    path: str | os.PathLike[str],
+    fn: Callable[..., Any] | None,
+    broadcast: Any,
+    name: str | None,
+) -> None:
+    check_output(path, data.sources)
+    if not isinstance(name, str | None):
+        raise TypeError(f"name must be one string, not {name!r}; mpimr.io.write_result names each column")
+    rows = data if fn is None else data.map(partial(_as_rows, fn), broadcast, keep=True)
+    try:
+        if isinstance(rows._recipe, Shuffled) or all(outline.is_dict for outline in rows._outlines):
+            write_result(path, _pair_columns(rows, name or "values"))
+        else:
+            plain = name is None and isinstance(rows._recipe, Sourced) and rows._recipe.load is None
+            write_result(path, {name or "values": ArrayHandle(rows)}, columns=rows.columns if plain else None)
+    finally:
+        if rows is not data:
+            rows._free()
+
+
+def _as_rows(fn: Callable[..., Any], *arguments: Any) -> Any:
+    """Let ``fn`` return a list or a data frame too. A tuple is left to be refused: it may be of columns."""
+    result = fn(*arguments)
+    rows = result if isinstance(result, tuple | dict) else np.asarray(result)
+    text = (
+        isinstance(rows, np.ndarray) and rows.dtype == object and all(type(cell) is str for cell in rows.flat)
+    )
+    return np.asarray(rows, str) if text else rows
+
+
+def _pair_columns(pairs: "Dataset", name: str) -> dict[str, ArrayHandle]:
+    table = pairs.map(_as_columns, name, keep=True)
+    forms = {form for form in table.map(_form) if form} or {(("keys", False), (name, False))}
+    if len(forms) > 1:
+        raise InputError(
+            "the pairs cannot be written as columns: they differ in length, or mix text and numbers"
+        )
+    return {column: table.map(_column, column, keep=True).as_array() for column, _ in forms.pop()}
+
+
+def _as_columns(pairs: Any, name: str) -> Columns:
+    if not isinstance(pairs, dict):
+        return dict(zip(("keys", name), pairs, strict=True))
+    return _split("keys", list(pairs)) | _split(name, list(pairs.values())) if pairs else {}
+
+
+def _split(name: str, items: list[Any]) -> Columns:
+    """Tuples become a column for each of their items."""
+    if all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):
+        parts = (_split(f"{name}_{at}", list(part)) for at, part in enumerate(zip(*items, strict=True)))
+        return {label: column for part in parts for label, column in part.items()}
+    if all(isinstance(item, str) for item in items):
+        return {name: np.array(items, np.dtypes.StringDType())}  # one long text must not widen all
+    try:
+        return {name: as_column(items, f"the {name}")}
+    except TypeError as error:
+        raise InputError(f"the pairs cannot be written: {error}") from None
+
+
+def _form(columns: Columns) -> tuple[tuple[str, bool], ...]:
+    return tuple((name, column.dtype.kind in "SUT") for name, column in columns.items() if len(column))
+
+
+def _column(columns: Columns, name: str) -> NDArray[Any]:
+    return columns.get(name, np.empty(0))
