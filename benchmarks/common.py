@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 from time import perf_counter
 
@@ -52,6 +53,12 @@ def ratios(above, below):
 def output_of(*words, **options):
     words = ["timeout", str(TIME_LIMIT), *map(str, words)]
     return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def memory(field):
+    """VmRSS is the resident memory now, and VmHWM its peak."""
+    (line,) = [line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field)]
+    return int(line.split()[1]) * 1024
 
 
 def overlapping_clusters(rows, width, k):

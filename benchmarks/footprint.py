@@ -5,18 +5,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import Figure, overlapping_clusters
+from common import Figure, memory, overlapping_clusters
 
 import mpimr
 
 WAIT = 4  # seconds
 MB = 1e6
-
-
-def memory(field):
-    """VmRSS is the resident memory now, and VmHWM its peak."""
-    (line,) = [line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field)]
-    return int(line.split()[1]) * 1024
 
 
 def everywhere(data, fn):

@@ -1,4 +1,4 @@
-"""Run the benchmarks on two cores: python benchmarks/run.py [rounds] [kmeans] [footprint] [startup]
+"""Run the benchmarks on two cores: python benchmarks/run.py [NAME...]
 
 Prints each figure's median and range, and exits with status 1 if one misses its target.
 """
@@ -10,7 +10,8 @@ import platform
 import sys
 from importlib.metadata import version
 
-NAMES = ["rounds", "kmeans", "footprint", "startup"]
+NAMES = ["rounds", "kmeans", "footprint", "startup", "wordcount", "shuffle", "schedules"]
+TEXT_PEERS = "polars", "duckdb", "pyspark"
 
 
 def report(name):
@@ -34,7 +35,8 @@ if __name__ == "__main__":
         sys.exit(f"unknown benchmarks {sorted(unknown)}; choose from {NAMES}")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     versions = (
-        f"{name} {version(name)}" for name in ("mpi4py", "numpy", "numba", "scikit-learn", "distributed")
+        f"{name} {version(name)}"
+        for name in ("mpi4py", "numpy", "numba", "scikit-learn", "distributed", *TEXT_PEERS)
     )
     print(f"Python {platform.python_version()}", *versions, sep=", ", flush=True)
     outcomes = [passes(name) for name in sys.argv[1:] or NAMES]

@@ -23,8 +23,14 @@ def outcomes(rng):
     return np.column_stack([features, rng.random(4_000) < chance])
 
 
+def links(rng):
+    """1,800 random links among 3,000 ids: one large component, and many small ones."""
+    return rng.integers(3_000, size=(1_800, 2))
+
+
 if __name__ == "__main__":
     np.savetxt(HERE / "blobs.csv", blobs(np.random.default_rng(1)), "%.3f", ",", header="x,y", comments="")
+    np.savetxt(HERE / "links.csv", links(np.random.default_rng(3)), "%d", ",", header="a,b", comments="")
     np.savetxt(
         HERE / "outcomes.csv",
         outcomes(np.random.default_rng(2)),

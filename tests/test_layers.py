@@ -9,7 +9,8 @@ import mpimr
 
 SOURCE = ROOT / "src" / "mpimr"
 MAY_IMPORT = {
-    "cli": {"launch"},
+    "cli": {"launch", "staging", "apps"},
+    "staging": {"io"},
     "apps": set(),  # the public interface alone
     "launch": {"runtime", "transport"},
     "runtime": {"transport", "io"},

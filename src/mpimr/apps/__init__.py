@@ -4,9 +4,32 @@ from typing import TYPE_CHECKING
 
 from mpimr._lazy import lazy_exports
 
-__all__ = ["KMeansResult", "kmeans"]
+__all__ = [
+    "KMeansResult",
+    "ReverseIndex",
+    "WordCounts",
+    "kmeans",
+    "reverse_index",
+    "string_match",
+    "wordcount",
+]
 
 if TYPE_CHECKING:
     from mpimr.apps._kmeans.fit import KMeansResult, kmeans
+    from mpimr.apps._text.counts import WordCounts
+    from mpimr.apps._text.reverse_index import ReverseIndex, reverse_index
+    from mpimr.apps._text.string_match import string_match
+    from mpimr.apps._text.wordcount import wordcount
 else:
-    __getattr__, __dir__ = lazy_exports(globals(), dict.fromkeys(__all__, "mpimr.apps._kmeans.fit"))
+    __getattr__, __dir__ = lazy_exports(
+        globals(),
+        {
+            "KMeansResult": "mpimr.apps._kmeans.fit",
+            "kmeans": "mpimr.apps._kmeans.fit",
+            "ReverseIndex": "mpimr.apps._text.reverse_index",
+            "reverse_index": "mpimr.apps._text.reverse_index",
+            "string_match": "mpimr.apps._text.string_match",
+            "WordCounts": "mpimr.apps._text.counts",
+            "wordcount": "mpimr.apps._text.wordcount",
+        },
+    )

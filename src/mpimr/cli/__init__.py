@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import mpimr
-from mpimr.cli import doctor, kmeans, script
+from mpimr.cli import data, doctor, kmeans, script, text
 from mpimr.launch.environment import is_first_rank
 
 app = typer.Typer(
@@ -17,8 +17,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("kmeans")(kmeans.command)
+app.command("wordcount")(text.wordcount)
+app.command("reverse-index")(text.reverse_index)
+app.command("string-match")(text.string_match)
 app.command("run", context_settings={"allow_interspersed_args": False})(script.command)
 app.command("doctor")(doctor.command)
+app.add_typer(data.app, name="data")
 
 
 def _show_version(wanted: bool) -> None:

@@ -73,8 +73,7 @@ def _readable(summary: dict[str, Any]) -> str:
     names, k = summary["columns"], summary["k"]
     dropped = f" ({summary['dropped_rows']:,} more dropped)" if summary["dropped_rows"] else ""
     more = ["..."] * (len(names) > _MOST_COLUMNS)
-    # Names come from the input, so they must not reach the terminal with control characters.
-    rows = [["cluster", "size", *(repr(name)[1:-1][:20] for name in names[:_MOST_COLUMNS]), *more]]
+    rows = [["cluster", "size", *(options.printable(name)[:20] for name in names[:_MOST_COLUMNS]), *more]]
     for number in range(min(k, _MOST_CLUSTERS)):
         center = (f"{value:.6g}" for value in summary["centers"][number][:_MOST_COLUMNS])
         rows.append([str(number), f"{summary['sizes'][number]:,}", *center, *more])

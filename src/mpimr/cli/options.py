@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
+from enum import StrEnum
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -24,10 +25,26 @@ Output = Annotated[
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 Plot = Annotated[str | None, Option(metavar="FILE", help="Draw a picture: .png, .pdf, .svg or .jpg.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress, notes or warnings.")]
+Memory = Annotated[
+    str | None,
+    Option(metavar="SIZE", help="What a worker's shuffle may hold before it spills to disk, such as 200MB."),
+]
+
+
+class Schedules(StrEnum):
+    STATIC = "static"
+    RANDOM = "random"
+    DYNAMIC = "dynamic"
+
+
+Schedule = Annotated[Schedules, Option(help="Deal tasks by size, at random, or as workers fall idle.")]
 
 Tables = Annotated[
     list[str],
-    Argument(metavar="TABLE...", help="Delimited text, .npy, HDF5 or Parquet: files, globs or folders."),
+    Argument(
+        metavar="TABLE...",
+        help="Delimited text, .npy, HDF5 or Parquet: files, globs, folders or partition files.",
+    ),
 ]
 Columns = Annotated[
     str | None,
@@ -50,17 +67,29 @@ Decimal = Annotated[str | None, Option(metavar="CHAR", help="The decimal mark: a
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The encoding of text files.")]
 
 
-def run_job(job: Callable[[Any], Any], workers: int | None, quiet: bool, show: Callable[[Any], str]) -> None:
+def run_job(
+    job: Callable[[Any], Any],
+    workers: int | None,
+    quiet: bool,
+    show: Callable[[Any], str],
+    memory: str | None = None,
+) -> None:
     """Run ``job``, and print the summary that it returns."""
     try:
-        summary = mpimr.run(job, workers=workers, quiet=quiet)
+        summary = mpimr.run(job, workers=workers, quiet=quiet, memory=memory)
         if summary is not None:
-            print(show(summary), flush=True)
+            text, encoding = show(summary), sys.stdout.encoding or "utf-8"
+            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except BrokenPipeError:
         raise  # typer ends quietly
     except OSError as error:  # such as a full disk, which is no fault in the code
         print(f"mpimr: cannot write: {' '.join(str(error).split())}", file=sys.stderr)
         raise Exit(1) from None
+
+
+def printable(text: str) -> str:
+    """Text from the input, without the control characters that a terminal would obey."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def column_list(text: str | None) -> list[str | int] | None:

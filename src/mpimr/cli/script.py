@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument
 
 import mpimr
+from mpimr._errors import byte_count
 from mpimr.cli import options
 
 
@@ -17,6 +18,7 @@ def command(
         list[str] | None, Argument(metavar="[ARGS]...", help="Passed to the script.")
     ] = None,
     workers: options.Workers = None,
+    memory: options.Memory = None,
 ) -> None:
     """Run a script that calls mpimr.run.
 
@@ -28,6 +30,8 @@ def command(
         raise mpimr.InputError(f"{script}: is not a Python script; for a table, try `mpimr kmeans`")
     if workers is not None:
         os.environ["MPIMR_WORKERS"] = str(workers)
+    if memory is not None:
+        os.environ["MPIMR_MEMORY"] = str(byte_count("--memory", memory))
     sys.argv = [script, *(arguments or [])]
     sys.path.insert(0, os.path.dirname(os.path.abspath(script)))
     runpy.run_path(script, run_name="__main__")

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from mpimr._errors import InputError
@@ -33,9 +33,7 @@ def expand(paths: Paths, endings: Collection[str], fall_back: bool = True) -> tu
             found: Sequence[str]
             if os.path.isdir(match):
                 found = _below(match)
-            elif not os.path.isfile(match):
-                raise InputError(f"{match}: not a regular file; workers cannot read a pipe or a device")
-            elif match.lower().endswith(partition_file.ENDING):
+            elif _regular(match).lower().endswith(partition_file.ENDING):
                 found = partition_file.read_partition_file(match)
             else:
                 files.append(match)
@@ -48,10 +46,26 @@ def expand(paths: Paths, endings: Collection[str], fall_back: bool = True) -> tu
     return files, passed_over
 
 
+def named_files(paths: Paths) -> Iterator[tuple[str, str]]:
+    """Yield each file with its name: the last part of its path or, in a folder, its path below that."""
+    for name in as_list(paths):
+        for match in _matches(os.path.expanduser(name)):
+            if os.path.isdir(match):
+                yield from ((os.path.relpath(path, match), path) for path in _below(match))
+            else:
+                yield os.path.basename(match), _regular(match)
+
+
 def ending(path: str | os.PathLike[str]) -> str:
     """The ending that names a file's format: ``.csv`` for ``a.CSV.gz``."""
     name = Path(os.fspath(path).lower())
     return (Path(name.stem) if name.suffix in COMPRESSED_ENDINGS else name).suffix
+
+
+def _regular(path: str) -> str:
+    if not os.path.isfile(path):
+        raise InputError(f"{path}: not a regular file; workers cannot read a pipe, a device or a broken link")
+    return path
 
 
 def _matches(name: str) -> list[str]:
@@ -72,4 +86,4 @@ def _below(folder: str) -> list[str]:
         found += [os.path.join(parent, name) for name in files if not name.startswith((".", "_"))]
     if not found:
         raise InputError(f"{folder}: the folder holds no files")
-    return sorted(found)
+    return sorted(map(_regular, found))

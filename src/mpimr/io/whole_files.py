@@ -1,13 +1,14 @@
 """``mpimr.io.files``: one partition for each file, whose value is its path."""
 
 import os
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from mpimr._errors import InputError
 from mpimr.io.paths import Paths, as_list, expand
 from mpimr.io.reader import Block, Plan, Reader, Scan
-from mpimr.io.streams import reading
+from mpimr.io.streams import Stream, reading
 
 
 def files(paths: Paths, *, endings: Collection[str] | str = ()) -> "Files":
@@ -48,3 +49,8 @@ class _File:
 def _size(path: str) -> int:
     with reading(path):
         return os.path.getsize(path)
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    """All of a file, decompressed if it is gzip, bzip2 or xz. Raises ``InputError``."""
+    return Stream.of(os.fspath(path)).read(0, sys.maxsize)

@@ -62,6 +62,7 @@ class Driver:
         partitions: int | None = None,
         resident: bool = True,
         schedule: Schedule = "static",
+        quiet: bool = False,
     ) -> Dataset:
         """Cut ``source`` into partitions, and have the workers read and keep them.
 
@@ -71,7 +72,8 @@ class Driver:
 
         ``schedule`` is ``"static"`` (partitions are dealt once, by size), ``"random"`` (once, in a
         shuffled order) or ``"dynamic"`` (in each round, to the workers as they fall idle; such data is
-        never resident). Raises ``InputError`` for a bad file, and ``TaskError`` if ``load`` fails.
+        never resident). ``quiet`` drops the notes on this data, such as that it leaves workers idle.
+        Raises ``InputError`` for a bad file, and ``TaskError`` if ``load`` fails.
         """
         if partitions is not None:
             partitions = whole_number("partitions", partitions, 1)
@@ -81,6 +83,8 @@ class Driver:
             raise InputError(f"schedule must be 'static', 'random' or 'dynamic', not {schedule!r}")
         plan = plan_source(source, partitions, self._scan)
         data = self._build(plan, load, resident and schedule != "dynamic", schedule)
+        if quiet:
+            return data
         self._unsaid += plan.notes
         if data.dropped_rows:
             self._unsaid.append(

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import mpimr
 from mpimr._errors import whole_number
+from mpimr.apps import _plots
 from mpimr.apps._kmeans import lloyd, pictures
 from mpimr.apps._kmeans.seeding import seed_centers
 from mpimr.apps._kmeans.space import Array, as_points, name_of, survey
@@ -60,8 +61,7 @@ def kmeans(
         raise mpimr.InputError(f"tol must be zero or a positive number, not {tol}")
     if init is not None and n_init > 1:
         raise mpimr.InputError("n_init repeats the random start, so it cannot be used with init")
-    if plot is not None:
-        mpimr.io.check_output(plot, endings=pictures.ENDINGS)
+    _plots.check(plot)
     given = _cached(mr, points)
     if given.shape:  # known without a round, before any kernel is loaded
         _check_k(k, given.shape[0], given)

@@ -1,18 +1,16 @@
 """A picture of a clustering."""
 
 import os
-import warnings
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import mpimr
+from mpimr.apps import _plots
 from mpimr.apps._kmeans.labeller import Frame, frame_of, labeller
 from mpimr.apps._kmeans.lloyd import Solution
 from mpimr.apps._kmeans.space import Array, Space
-
-ENDINGS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
 _MOST_POINTS, _MOST_CELLS = 20_000, 2_000_000
 _MOST_NUMBERED = 40
@@ -56,9 +54,7 @@ def draw(
     history.set(title=f"Inertia {solution.inertia:.6g}", xlabel="iteration")
     history.ticklabel_format(axis="y", useOffset=False)
     history.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    with mpimr.io.replacing(path) as aside, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a column's name may be in any script
-        figure.savefig(aside, dpi=110)
+    _plots.save(figure, path)
 
 
 def _sample(frame: Frame, partition: Any, given: tuple[Array, Array, Array]) -> tuple[Array, Array]:

@@ -1,0 +1,100 @@
+"""Word count in other systems: python benchmarks/wordcount_peers.py NAME FILE
+
+Each prints what mpimr's side of its comparison prints.
+"""
+
+import json
+import re
+import sys
+from collections import Counter
+from operator import add
+
+WORD = r"\p{L}(?:[\p{L}\p{M}]|'\p{L})*"
+CURLY = "\N{RIGHT SINGLE QUOTATION MARK}"
+plain_words = re.compile(r"[^\W\d_]+").findall  # as in jobs/wordcount.py
+
+
+def summary(total, distinct, top):
+    words, counts = map(list, zip(*top, strict=True))
+    print(json.dumps({"total": total, "distinct": distinct, "words": words, "counts": counts}))
+
+
+def polars(path):
+    import polars as pl
+
+    lines = pl.scan_lines(path, name="word")
+    words = pl.col("word").str.to_lowercase().str.replace_all(CURLY, "'", literal=True).str.extract_all(WORD)
+    counts = lines.select(words).explode("word").drop_nulls().group_by("word").len()
+    table = counts.sort("len", "word", descending=[True, False]).collect(engine="streaming")
+    summary(table["len"].sum(), len(table), table.head(20).rows())
+
+
+def duckdb(path):
+    import duckdb
+
+    connection = duckdb.connect(config={"threads": 2})
+    connection.execute("set enable_progress_bar = false")
+    connection.execute(
+        """create table counts as select word, count(*) as n from (
+            select unnest(regexp_extract_all(replace(lower(line), $curly, ''''), $word)) as word
+            from read_csv($path, columns={'line': 'varchar'}, delim=$none, quote='', escape='', auto_detect=false)
+        ) group by word order by n desc, word""",
+        {"curly": CURLY, "word": WORD, "path": path, "none": "\x01"},
+    )
+    summary(
+        *connection.sql("select sum(n), count(*) from counts").fetchone(),
+        connection.sql("from counts limit 20").fetchall(),
+    )
+
+
+def listing(counts):
+    for word, count in Counter(dict(counts)).most_common():
+        print(count, word)
+
+
+def of_line(line):
+    return plain_words(line.lower())
+
+
+def of_block(lines):
+    return Counter(plain_words("\n".join(lines).lower())).items()
+
+
+def spark(path, by_block):
+    from pyspark import SparkConf, SparkContext
+
+    settings = {
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "OFF",
+    }
+    settings |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+    with SparkContext("local[2]", conf=SparkConf().setAll(settings.items())) as context:
+        lines = context.textFile(path, 16 if by_block else 4)
+        pairs = (
+            lines.mapPartitions(of_block) if by_block else lines.flatMap(of_line).map(lambda word: (word, 1))
+        )
+        listing(pairs.reduceByKey(add, 2).collect())
+
+
+def dask(path, by_block):
+    import dask.bag
+
+    lines = dask.bag.read_text(path, blocksize="4MB")
+    if by_block:
+        counts = lines.reduction(lambda block: Counter(dict(of_block(block))), added)
+    else:
+        counts = lines.map(of_line).flatten().frequencies()
+    listing(counts.compute(num_workers=2, chunksize=1))
+
+
+def added(counters):
+    total = Counter()
+    for counter in counters:
+        total.update(counter)
+    return total
+
+
+if __name__ == "__main__":
+    name, _, variant = sys.argv[1].partition("-")
+    globals()[name](sys.argv[2], *[variant == "blocks"] * (name in ("spark", "dask")))

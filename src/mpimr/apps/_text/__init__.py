@@ -1,0 +1,1 @@
+"""The jobs on text: word count, string match and reverse index."""

@@ -1,0 +1,124 @@
+"""``mpimr wordcount``, ``string-match`` and ``reverse-index``: their options and their summaries."""
+
+import json
+from enum import StrEnum
+from functools import partial
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from mpimr.cli import options, text_jobs
+from mpimr.cli.text_jobs import Settings
+
+
+class _Errors(StrEnum):
+    STRICT = "strict"
+    REPLACE = "replace"
+
+
+Top = Annotated[int, Option(metavar="N", min=0, help="Show this many; 0 shows all. A result file has all.")]
+Encodings = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="The encoding, or several to try, as in utf-8,latin-1.  [default: UTF-8 or UTF-16]",
+    ),
+]
+Errors = Annotated[_Errors, Option(help="Whether to refuse damaged text, or to read what is there.")]
+_TEXTS = "Text files, globs, folders or partition files; plain or compressed."
+
+
+def wordcount(
+    paths: Annotated[list[str], Argument(metavar="PATH...", help=_TEXTS)],
+    top: Top = 20,
+    ascii: Annotated[bool, Option("--ascii", help="A word is [A-Za-z][A-Za-z']*, as in Phoenix.")] = False,
+    encoding: Encodings = None,
+    errors: Errors = _Errors.STRICT,
+    output: options.Output = None,
+    as_json: options.Json = False,
+    plot: options.Plot = None,
+    quiet: options.Quiet = False,
+    workers: options.Workers = None,
+    partitions: options.Partitions = None,
+    schedule: options.Schedule = options.Schedules.STATIC,
+    memory: options.Memory = None,
+) -> None:
+    """Count the words of text files.
+
+    The result has the words, in lower case and commonest first, and their counts.
+    """
+    settings = Settings(paths, partitions, schedule.value, top, output, plot)
+    job = partial(text_jobs.wordcount, settings=settings, encoding=encoding, errors=errors.value, ascii=ascii)
+    show = partial(_readable, {"total": "words", "distinct": "distinct"}, "words")
+    options.run_job(job, workers, quiet, json.dumps if as_json else show, memory)
+
+
+def string_match(
+    paths: Annotated[list[str], Argument(metavar="KEYS...", help=_TEXTS)],
+    encrypted: Annotated[str, Option(metavar="FILE", help="The encrypted lines to look for.")],
+    shift: Annotated[int, Option(metavar="N", help="What the cipher adds to each byte.")] = 5,
+    top: Top = 20,
+    encoding: Encodings = None,
+    errors: Errors = _Errors.STRICT,
+    output: options.Output = None,
+    as_json: options.Json = False,
+    plot: options.Plot = None,
+    quiet: options.Quiet = False,
+    workers: options.Workers = None,
+    partitions: options.Partitions = None,
+    schedule: options.Schedule = options.Schedules.STATIC,
+    memory: options.Memory = None,
+) -> None:
+    """Find the lines of KEYS that, once encrypted, are in a file.
+
+    The result has those lines, as words, and the number of times that each is in KEYS.
+    """
+    job = partial(
+        text_jobs.string_match,
+        settings=Settings(paths, partitions, schedule.value, top, output, plot),
+        encoding=encoding,
+        errors=errors.value,
+        encrypted=encrypted,
+        shift=shift,
+    )
+    show = partial(_readable, {"total": "matches", "distinct": "distinct"}, "words")
+    options.run_job(job, workers, quiet, json.dumps if as_json else show, memory)
+
+
+def reverse_index(
+    paths: Annotated[
+        list[str], Argument(metavar="DIR...", help="HTML pages: folders, files, globs or partition files.")
+    ],
+    raw: Annotated[bool, Option("--raw", help="Keep each link as it is written.")] = False,
+    top: Top = 20,
+    output: options.Output = None,
+    as_json: options.Json = False,
+    plot: options.Plot = None,
+    quiet: options.Quiet = False,
+    workers: options.Workers = None,
+    partitions: Annotated[
+        int | None, Option(metavar="N", help="Reducers.  [default: by the number of pages]")
+    ] = None,
+    schedule: options.Schedule = options.Schedules.STATIC,
+    memory: options.Memory = None,
+) -> None:
+    """List the pages that have each link.
+
+    The result has a row for each distinct pair of a link and a page. The summary counts pages by link.
+    """
+    settings = Settings(paths, partitions, schedule.value, top, output, plot)
+    job = partial(text_jobs.reverse_index, settings=settings, raw=raw)
+    show = partial(_readable, {"files": "pages", "distinct": "links", "total": "pairs"}, "links")
+    options.run_job(job, workers, quiet, json.dumps if as_json else show, memory)
+
+
+def _readable(figures: dict[str, str], listed: str, summary: dict[str, Any]) -> str:
+    counts = [f"{count:,}" for count in summary["counts"]]
+    width, more = max(map(len, counts), default=0), summary["distinct"] - len(counts)
+    lines = [f"{label:12}{summary[name]:,}" for name, label in figures.items()]
+    lines += [f"wrote       {path}" for path in summary["written"]]
+    lines += [""] * bool(counts)
+    lines += [
+        f"{n:>{width}}  {options.printable(word)}" for n, word in zip(counts, summary[listed], strict=True)
+    ]
+    return "\n".join(lines + [f"and {more:,} more: --top 0 and --output give all"] * bool(more))
