@@ -19,24 +19,23 @@ def spin(seconds):
 
 
 def costs(count):
-    """Log-normal, over about four powers of ten, and with every other task dearer. Nothing tells their size."""
+    """Log-normal, and every other task dearer. Nothing tells a task's cost beforehand."""
     drawn = np.random.default_rng(0).lognormal(sigma=1.5, size=count) * np.tile([4, 1], count // 2)
     return (drawn * WORK / drawn.sum()).tolist()
 
 
 def main(mr):
-    figures = []
-    for count, schedules in (100, ("static", "random", "dynamic")), (5000, ("dynamic",)):
-        tasks = costs(count)
-        for schedule in schedules:
-            data = mr.cache(tasks, schedule=schedule)
-            slowdowns = [timed(data.map, spin)[0] / (WORK / 2) for _ in range(REPEATS)]
-            detail = f"median task {median(tasks) * 1e3:.2g} ms, longest {max(tasks) * 1e3:.0f} ms"
-            most = 1.15 if schedule == "dynamic" else None
-            figures.append(
-                Figure(f"{schedule} / a perfect split, {count} uneven tasks", slowdowns, detail, most=most)
-            )
-    return figures
+    figures, tasks = [], costs(100)
+    detail = f"median task {median(tasks) * 1e3:.0f} ms, longest {max(tasks) * 1e3:.0f} ms"
+    for schedule, most in ("static", None), ("random", None), ("dynamic", 1.15):
+        data = mr.cache(tasks, schedule=schedule)
+        slowdowns = [timed(data.map, spin)[0] / (WORK / 2) for _ in range(REPEATS)]
+        figures.append(
+            Figure(f"{schedule} / a perfect split, 100 uneven tasks", slowdowns, detail, most=most)
+        )
+    data = mr.cache(costs(5000), schedule="dynamic")
+    lost = [(2 * timed(data.map, spin)[0] - WORK) / 5000 * 1e3 for _ in range(REPEATS)]
+    return [*figures, Figure("ms that a worker loses for each of 5,000 dynamic tasks", lost)]
 
 
 def measure():

@@ -1,4 +1,4 @@
-"""Word count, whole processes: the built-in job against Polars and DuckDB, the script against Spark and Dask."""
+"""Word count, whole processes: the job against Polars and DuckDB, the script against Spark and Dask."""
 
 import json
 import os

@@ -11,7 +11,7 @@ from operator import add
 
 WORD = r"\p{L}(?:[\p{L}\p{M}]|'\p{L})*"
 CURLY = "\N{RIGHT SINGLE QUOTATION MARK}"
-plain_words = re.compile(r"[^\W\d_]+").findall  # as in jobs/wordcount.py
+plain_words = re.compile(r"\w+").findall  # as in jobs/wordcount.py
 
 
 def summary(total, distinct, top):
@@ -37,12 +37,13 @@ def duckdb(path):
     connection.execute(
         """create table counts as select word, count(*) as n from (
             select unnest(regexp_extract_all(replace(lower(line), $curly, ''''), $word)) as word
-            from read_csv($path, columns={'line': 'varchar'}, delim=$none, quote='', escape='', auto_detect=false)
+            from read_csv($path, columns={'line': 'varchar'}, delim=$none, quote='', escape='',
+                auto_detect=false)
         ) group by word order by n desc, word""",
         {"curly": CURLY, "word": WORD, "path": path, "none": "\x01"},
     )
     summary(
-        *connection.sql("select sum(n), count(*) from counts").fetchone(),
+        *connection.sql("select sum(n), count(*) from counts").fetchall()[0],
         connection.sql("from counts limit 20").fetchall(),
     )
 

@@ -1,4 +1,10 @@
-"""Reference answers that owe nothing to mpimr. Each gives centers, labels, inertia and iterations."""
+"""Reference answers that owe nothing to mpimr. Those of k-means are centers, labels, inertia, iterations."""
+
+import re
+import unicodedata
+from collections import Counter
+from html.parser import HTMLParser
+from urllib.parse import urldefrag, urljoin
 
 import numpy as np
 
@@ -34,3 +40,32 @@ def plain_lloyd(points, start, max_iter):
             break
     distances = squared_distances(points, centers)
     return centers, distances.argmin(axis=1), distances.min(axis=1).sum(), steps
+
+
+def word_counts(text, ascii=False):
+    """Pairs of a word and its count, in the order of a result."""
+    if ascii:
+        words = re.findall("[A-Za-z][A-Za-z']*", text)
+    else:
+        text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+        letters, marks = ("".join(c for c in set(text) if unicodedata.category(c)[0] == k) for k in "LM")
+        words = re.findall(f"[a{letters}](?:[a{letters}{marks}]|'(?=[a{letters}]))*", text)
+    return sorted(Counter(map(str.lower, words)).items(), key=lambda pair: (-pair[1], pair[0]))
+
+
+def link_pairs(folder, raw=False):
+    pairs = set()
+
+    class Parser(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            if tag == "a" and (link := dict(attributes).get("href")) is not None:
+                pairs.add((link if raw else urldefrag(urljoin(page, link)).url, page))
+
+    for path in folder.rglob("*.html"):
+        page = str(path.relative_to(folder))
+        Parser().feed(path.read_text(errors="replace"))
+    return sorted(pairs)
+
+
+def encrypted(lines, shift=5, encoding="utf-8"):
+    return b"".join(bytes((byte + shift) % 256 for byte in line.encode(encoding)) + b"\n" for line in lines)

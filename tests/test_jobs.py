@@ -1,7 +1,9 @@
-"""The example scripts, against scikit-learn."""
+"""The example scripts, against scikit-learn, SciPy and plain Python."""
 
 import io
 import re
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,3 +59,51 @@ def test_the_readmes_example():
     offsets = sample("blobs.csv") - np.array(printed.split(), float)
     # At the geometric median, the unit vectors to the points cancel.
     assert_allclose((offsets / np.linalg.norm(offsets, axis=1)[:, None]).mean(axis=0), 0, atol=1e-4)
+
+
+DOCUMENTS = sorted(map(str, (ROOT / "docs").glob("*.md")))
+
+
+def test_wordcount():
+    expected = Counter(re.findall(r"\w+", "\n".join(Path(path).read_text() for path in DOCUMENTS).lower()))
+    printed = [line.split() for line in job("jobs/wordcount.py", *DOCUMENTS).splitlines()]
+    assert {word: int(count) for count, word in printed} == expected
+    assert len((ROOT / "jobs/wordcount.py").read_text().splitlines()) <= 12
+
+
+def test_tfidf():
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    counter = CountVectorizer(input="filename", token_pattern=r"[^\W\d_]+")
+    counts = counter.fit_transform(DOCUMENTS).toarray()
+    scores = counts / counts.sum(axis=1, keepdims=True) * np.log(len(counts) / (counts > 0).sum(axis=0))
+    printed = [line.split("\t") for line in job("jobs/tfidf.py", *DOCUMENTS).splitlines()]
+    found = [float(score) for _, _, score in printed]
+    assert_allclose(found, -np.sort(-scores)[:, :5].ravel(), rtol=1e-5)
+    assert_allclose(
+        found, [scores[DOCUMENTS.index(d), counter.vocabulary_[w]] for d, w, _ in printed], rtol=1e-5
+    )
+
+
+def test_connected_components(tmp_path):
+    from scipy.sparse import coo_array, csgraph
+
+    links = sample("links.csv").astype(int)
+    _, labels = csgraph.connected_components(coo_array((np.ones(len(links)), links.T), (3000, 3000)))
+    lowest = np.unique(labels, return_index=True)[1][labels]
+    printed = job("jobs/components.py", "data/links.csv", tmp_path / "out.npy")
+    assert sorted(np.load(tmp_path / "out.npy").tolist()) == [(v, lowest[v]) for v in np.unique(links)]
+    assert printed == f"{len(set(labels[links.ravel()]))} components\n"
+
+
+def test_nearest_neighbours(tmp_path):
+    from scipy.spatial import KDTree
+
+    np.save(tmp_path / "queries.npy", queries := np.random.default_rng(0).uniform(0, 30, (600, 2)))
+    printed = job("jobs/nearest.py", "data/blobs.csv", tmp_path / "queries.npy")
+    assert list(map(int, printed.split())) == KDTree(sample("blobs.csv")).query(queries)[1].tolist()
+
+
+def test_a_program_on_each_file():
+    printed = [line.split() for line in job("jobs/each_file.py", "docs/*.md", "wc", "-c").splitlines()]
+    assert printed == [[str(Path(path).stat().st_size), path] for path in DOCUMENTS]

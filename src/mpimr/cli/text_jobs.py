@@ -18,7 +18,10 @@ class Settings(NamedTuple):
 
 def wordcount(mr: "mpimr.Driver", settings: Settings, encoding: str | None, errors: Any, ascii: bool) -> Any:
     job = _Job(
-        mr, settings, mpimr.io.text(settings.paths, encoding=encoding, errors=errors), settings.partitions
+        mr,
+        settings,
+        mpimr.io.text(settings.paths, encoding=encoding, errors=errors, as_bytes=True),
+        settings.partitions,
     )
     result = mpimr.apps.wordcount(mr, job.data, ascii=ascii, plot=settings.plot)
     return job.finish("wordcount", vars(result), "words", result.words, result.counts)
@@ -27,7 +30,7 @@ def wordcount(mr: "mpimr.Driver", settings: Settings, encoding: str | None, erro
 def string_match(
     mr: "mpimr.Driver", settings: Settings, encoding: str | None, errors: Any, encrypted: str, shift: int
 ) -> Any:
-    keys = mpimr.io.text(settings.paths, encoding=encoding, errors=errors)
+    keys = mpimr.io.text(settings.paths, encoding=encoding, errors=errors, as_bytes=True)
     job = _Job(mr, settings, keys, settings.partitions, encrypted)
     result = mpimr.apps.string_match(
         mr, job.data, encrypted, shift=shift, encoding=encoding, plot=settings.plot

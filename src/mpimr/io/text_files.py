@@ -10,14 +10,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import AnyStr, Literal
 
 import numpy as np
 
 from mpimr._errors import InputError
 from mpimr.io.encoding import codec_name, refuse_binary, self_evident
 from mpimr.io.paths import Paths, as_list, expand
-from mpimr.io.reader import Block, Plan, Reader, Scan, even_cuts, share_out
+from mpimr.io.reader import Block, Plan, Reader, Scan, default_partitions, even_cuts, share_out
 from mpimr.io.streams import SALVAGE, CutOffError, Stream
 
 _SAMPLE_BYTES = 64 << 10
@@ -31,6 +31,7 @@ def text(
     *,
     encoding: str | Sequence[str] | None = None,
     errors: Literal["strict", "replace"] = "strict",
+    as_bytes: bool = False,
 ) -> "Text":
     r"""Text files, plain or compressed, for ``Driver.cache``. Each partition is a ``str`` of whole lines.
 
@@ -39,12 +40,13 @@ def text(
     else UTF-8 or UTF-16. Given several encodings, each file gets the first that decodes all of it.
 
     Bytes that do not decode, or a file that is cut off, raise ``InputError``. With
-    ``errors="replace"``, they become U+FFFD, and the file is read as far as it goes.
+    ``errors="replace"``, they become U+FFFD, and the file is read as far as it goes. With
+    ``as_bytes``, a partition is the same text as UTF-8 ``bytes``, which is quicker for compiled code.
     """
     if errors not in ("strict", "replace"):
         raise InputError(f"errors must be 'strict' or 'replace', not {errors!r}")
     names = encoding.split(",") if isinstance(encoding, str) else encoding or ()
-    return Text(as_list(paths), tuple(codec_name(name.strip()) for name in names), errors)
+    return Text(as_list(paths), tuple(codec_name(name.strip()) for name in names), errors, as_bytes)
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,14 @@ class Text(Reader):
     paths: list[str]
     encodings: tuple[str, ...]
     errors: str
+    as_bytes: bool
 
     def plan(self, partitions: int | None, scan: Scan) -> Plan:
         paths, _ = expand(self.paths, ())
-        files: list[_File] = scan(partial(_describe, self.encodings, self.errors), paths)
-        counts = share_out(partitions, [file.stop - file.start for file in files])
+        files: list[_File] = scan(partial(_describe, self.encodings, self.errors, self.as_bytes), paths)
+        sizes = [file.stop - file.start for file in files]
+        # A quarter as many as a table gets: the longer a block, the fewer pairs its words combine to.
+        counts = share_out(partitions or default_partitions(sum(sizes) // 16), sizes)
         pieces = [piece for file, count in zip(files, counts, strict=True) for piece in file.cut(count)]
         return Plan(pieces, sequential=any(not file.stream.seekable for file in files))
 
@@ -68,6 +73,7 @@ class _File:
     stream: Stream
     encoding: str  # with its byte order, if it has one
     errors: str
+    as_bytes: bool
     start: int  # after the byte order mark
     stop: int
 
@@ -94,9 +100,17 @@ class _File:
             start, step = start + step, min(step * 4, 1 << 19)
         return None
 
-    def decode(self, start: int, stop: int) -> str:
+    def lines(self, start: int, stop: int) -> str | bytes:
+        raw = self.stream.read(start, stop)
+        if not self.as_bytes:
+            return _with_line_feeds(self._decode(raw, start), "\r", "\n")
+        if self.encoding != "utf-8" or not _is_utf8(raw):
+            raw = self._decode(raw, start).encode(errors="replace")
+        return _with_line_feeds(raw, b"\r", b"\n")
+
+    def _decode(self, raw: bytes, start: int) -> str:
         try:
-            return self.stream.read(start, stop).decode(self.encoding, self.errors)
+            return raw.decode(self.encoding, self.errors)
         except UnicodeDecodeError as error:
             where = f"{self.stream.path}, offset {start + error.start}"
             where += " after decompression" * (not self.stream.seekable)
@@ -138,13 +152,30 @@ class _Piece:
         file = self.file
         first = self.start if self.start == file.start else file.next_line(self.start, self.stop)
         if first is None:  # all of the range lies within one line of an earlier piece
-            return Block("")
+            return Block(b"" if file.as_bytes else "")
         with file.stream.keeping(first):
-            lines = file.decode(first, file.next_line(self.stop, file.stop) or file.stop)
-        return Block(lines.replace("\r\n", "\n").replace("\r", "\n") if "\r" in lines else lines)
+            return Block(file.lines(first, file.next_line(self.stop, file.stop) or file.stop))
 
 
-def _describe(encodings: tuple[str, ...], errors: str, path: str) -> _File:
+def _with_line_feeds(lines: AnyStr, carriage: AnyStr, feed: AnyStr) -> AnyStr:
+    return lines.replace(carriage + feed, feed).replace(carriage, feed) if carriage in lines else lines
+
+
+def _is_utf8(raw: bytes) -> bool:
+    """Several times quicker than decoding."""
+    if raw.isascii():
+        return True
+    import pyarrow
+
+    buffers = [None, pyarrow.py_buffer(np.array([0, len(raw)], np.int64)), pyarrow.py_buffer(raw)]
+    try:
+        pyarrow.Array.from_buffers(pyarrow.large_string(), 1, buffers).validate(full=True)
+    except pyarrow.ArrowInvalid:
+        return False
+    return True
+
+
+def _describe(encodings: tuple[str, ...], errors: str, as_bytes: bool, path: str) -> _File:
     stream = dataclasses.replace(Stream.of(path), salvage=errors == "replace")
     try:
         sample, size = stream.read(0, _SAMPLE_BYTES), stream.size()
@@ -153,7 +184,7 @@ def _describe(encodings: tuple[str, ...], errors: str, path: str) -> _File:
     found, start = self_evident(sample)
     if start or not encodings:
         encodings = (found or "utf-8",)
-    files = [_File(stream, _ordered(name, found), errors, start, size) for name in encodings]
+    files = [_File(stream, _ordered(name, found), errors, as_bytes, start, size) for name in encodings]
     file = next((file for file in files[:-1] if file.decodes()), files[-1])
     if errors == "strict" and len("\n".encode(file.encoding)) == 1:
         refuse_binary(path, sample)

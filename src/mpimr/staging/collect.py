@@ -16,7 +16,7 @@ def collect(hosts: Hosts, destination: str) -> dict[str, list[str]]:
 
     Equal copies are collected once. Files of one name that differ each get their host in the name.
     """
-    folder, versions = Path(destination), hosts.versions()
+    folder, versions = Path(destination), hosts.versions(sound_only=False)
     rivals = Counter(name for name, _ in versions)
     plan: dict[Path, tuple[str, dict[str, Copy]]] = {}
     for name, copies in versions:

@@ -42,7 +42,7 @@ def _collect(hosts: Hosts, destination: str) -> Summary:
 
 
 def _partition_file(hosts: Hosts, output: str) -> Summary:
-    versions = hosts.versions()
+    versions = hosts.versions(sound_only=True)
     for name, count in Counter(name for name, _ in versions).most_common(3):
         if count > 1:
             hosts.note(f"{name} differs from host to host, so it is listed as {count} files")

@@ -23,7 +23,7 @@ class Hosts:
         self.names = sorted({*self._remote, this_host()})
         self._agents = mr.cache([NodePath(((host, "/"),)) for host in self._remote], quiet=True)
         self._place = root, self.folder, secrets.token_hex(8)
-        self.found = self.all(Folder.exists)  # so that one host's refusal comes before another's change
+        self.all(Folder.exists)  # so that one host's refusal comes before another's change
 
     def all(self, step: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """Return ``step(folder, *arguments)`` by host."""
@@ -37,11 +37,11 @@ class Hosts:
         return self._with_own(results, step, (lists.get(this_host(), []),))
 
     def require_folder(self) -> None:
-        if not any(self.found.values()):
+        if not any(self.all(Folder.exists).values()):
             raise mpimr.InputError(f"{self.folder}: no such folder on {', '.join(self.names)}")
 
-    def versions(self) -> list[tuple[str, dict[str, Copy]]]:
-        """Each file's name, with its sound copies by host. Files of one name that differ are listed apart."""
+    def versions(self, sound_only: bool) -> list[tuple[str, dict[str, Copy]]]:
+        """Each file's name, with its copies by host. Files of one name that differ are listed apart."""
         self.require_folder()
         alike: dict[tuple[str, str], dict[str, Copy]] = {}
         damaged = []
@@ -49,13 +49,13 @@ class Hosts:
             for name, copy in files.items():
                 if copy.damaged:
                     damaged.append((host, name, copy.recorded))
-                else:
+                if not (copy.damaged and sound_only):
                     alike.setdefault((name, copy.checksum), {})[host] = copy
         for host, name, recorded in damaged:
             problem = f"{self.folder}/{name} on {host} has changed since it was put"
-            if (name, recorded) not in alike:
+            if sound_only and (name, recorded) not in alike:
                 raise mpimr.InputError(f"{problem}, and no sound copy is left; put it again")
-            self.note(f"warning: {problem}, and is left out; put it again")
+            self.note(f"warning: {problem}" + ", and is left out; put it again" * sound_only)
         if not alike:
             raise mpimr.InputError(f"{self.folder}: the folder holds no files on any host")
         return [(name, copies) for (name, _), copies in sorted(alike.items(), key=lambda item: item[0][0])]

@@ -1,12 +1,12 @@
 """What the text jobs share: their input, counts in order, and a picture of those."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 import mpimr
 from mpimr.apps import _plots
@@ -21,11 +21,22 @@ class WordCounts:
     counts: NDArray[np.int64]
 
 
-def ranked(counts: Mapping[str, int]) -> WordCounts:
-    words = sorted(counts)
-    numbers = np.fromiter(map(counts.__getitem__, words), np.int64, len(words))
-    order = (-numbers).argsort(kind="stable")
-    return WordCounts(text_array(words)[order], numbers[order])
+def ranked(words: list[str], counts: ArrayLike) -> WordCounts:
+    """Put words in order. The counts of one that is repeated are added."""
+    order = np.array(sorted(range(len(words)), key=words.__getitem__), np.intp)
+    texts = text_array(words)[order]
+    firsts = np.flatnonzero(np.concatenate([np.ones(min(len(texts), 1), bool), texts[1:] != texts[:-1]]))
+    totals = np.add.reduceat(np.asarray(counts, np.int64)[order], firsts)
+    order = (-totals).argsort(kind="stable")
+    return WordCounts(texts[firsts[order]], totals[order])
+
+
+def as_utf8(text: Any, job: str) -> bytes:
+    if isinstance(text, str):
+        return text.encode(errors="replace")
+    if not isinstance(text, bytes):
+        raise mpimr.InputError(f"{job} needs partitions of text, not of {type(text).__name__}")
+    return text
 
 
 def text_array(texts: Sequence[str]) -> NDArray[Any]:

@@ -64,7 +64,7 @@ def reverse_index(
     counts = list(map(len, lists))
     if plot is not None:
         title = f"{len(links):,} links on {data.partitions:,} pages"
-        draw(plot, ranked(dict(zip(links, counts, strict=True))), title, "pages that have the link")
+        draw(plot, ranked(links, counts), title, "pages that have the link")
     return ReverseIndex(
         text_array(links).repeat(np.array(counts, int)), text_array(list(chain(*lists))), data.partitions
     )

@@ -1,4 +1,4 @@
-"""Passing over the lines that cannot be in a set, without making a Python string of each."""
+"""Passing over the lines that cannot be in a set, without making a Python object of each."""
 
 from functools import cache
 from typing import Any
@@ -13,19 +13,19 @@ from mpimr.apps._text import swar
 _MULTIPLIER = np.uint64(0x9E37_79B9_7F4A_7C15)
 
 
-def sieve_for(lines: list[str]) -> NDArray[np.uint8]:
+def sieve_for(lines: list[bytes]) -> NDArray[np.uint8]:
     """Bits, set at the hash of each line: so few that about one other line in 64 gets through."""
     sieve = np.zeros(8 << max(len(lines), 1024).bit_length(), np.uint8)
-    _sift("\n".join(lines), sieve, learn=True)
+    _sift(b"\n".join(lines), sieve, learn=True)
     return sieve
 
 
-def candidates(text: str, sieve: NDArray[np.uint8]) -> list[str]:
-    return _sift(text, sieve, learn=False).tobytes().decode(errors="surrogatepass").split("\n")[:-1]
+def candidates(text: bytes, sieve: NDArray[np.uint8]) -> list[bytes]:
+    return _sift(text, sieve, learn=False).tobytes().split(b"\n")[:-1]
 
 
-def _sift(text: str, sieve: NDArray[np.uint8], learn: bool) -> NDArray[np.uint8]:
-    data = np.frombuffer(b"".join([text.encode(errors="surrogatepass"), b"\n", swar.PADDING]), np.uint8)
+def _sift(text: bytes, sieve: NDArray[np.uint8], learn: bool) -> NDArray[np.uint8]:
+    data = np.frombuffer(b"".join([text, b"\n", swar.PADDING]), np.uint8)
     passed = np.empty_like(data)
     return passed[: _kernel()(data, sieve, sieve if learn else passed, learn)]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import mpimr
 from mpimr.apps import _plots
-from mpimr.apps._text.counts import WordCounts, draw, one_pass, ranked
+from mpimr.apps._text.counts import WordCounts, as_utf8, draw, one_pass, ranked
 
 
 def string_match(
@@ -30,13 +30,14 @@ def string_match(
     ``plot`` names a picture to draw. Raises ``InputError``.
     """
     _plots.check(plot)
-    data = one_pass(mr, keys, partial(mpimr.io.text, encoding=encoding))
+    data = one_pass(mr, keys, partial(mpimr.io.text, encoding=encoding, as_bytes=True))
     secrets = mr.cache(mpimr.io.files(encrypted), quiet=True)
     _plots.check(plot, data.sources + secrets.sources)
     decrypt = partial(_decrypt, operator.index(shift), _byte_encodings(encoding))
     wanted = sorted(set().union(*secrets.map(decrypt)))
     (sieve,) = mr.cache([wanted], quiet=True).map(_sieve)
-    result = ranked(data.map_reduce(_matches, mpimr.SUM, (frozenset(wanted), sieve)))
+    found = data.map_reduce(_matches, mpimr.SUM, (frozenset(wanted), sieve))
+    result = ranked([line.decode() for line in found], list(found.values()))
     if plot is not None:
         draw(plot, result, f"{len(result.words):,} of the encrypted lines found", "lines")
     return result
@@ -47,7 +48,8 @@ def _byte_encodings(encoding: str | Sequence[str] | None) -> list[str]:
     return ["utf-8" if codecs.lookup(name).name.startswith("utf") else name for name in names]
 
 
-def _decrypt(shift: int, encodings: list[str], path: str) -> set[str]:
+def _decrypt(shift: int, encodings: list[str], path: str) -> set[bytes]:
+    """The lines in the clear, in UTF-8."""
     content = mpimr.io.read_bytes(path)
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and b"\0" in content:
         raise mpimr.InputError(f"{path}: was saved as UTF-16, which has changed the encrypted bytes")
@@ -56,20 +58,18 @@ def _decrypt(shift: int, encodings: list[str], path: str) -> set[str]:
     for line in filter(None, content.removeprefix(codecs.BOM_UTF8).splitlines()):
         for encoding in encodings:
             with suppress(UnicodeError):  # then no line of text can match it
-                lines.add(line.translate(table).decode(encoding))
+                lines.add(line.translate(table).decode(encoding).encode())
     return lines
 
 
-def _sieve(wanted: list[str]) -> Any:
+def _sieve(wanted: list[bytes]) -> Any:
     from mpimr.apps._text.sieve import sieve_for  # which loads numba, and the driver has no use for that
 
     return sieve_for(wanted)
 
 
-def _matches(text: str, target: tuple[frozenset[str], Any]) -> Counter[str]:
+def _matches(text: Any, target: tuple[frozenset[bytes], Any]) -> Counter[bytes]:
     from mpimr.apps._text.sieve import candidates
 
-    if not isinstance(text, str):
-        raise mpimr.InputError(f"string_match needs partitions of text, not of {type(text).__name__}")
     wanted, sieve = target
-    return Counter(filter(wanted.__contains__, candidates(text, sieve)))
+    return Counter(filter(wanted.__contains__, candidates(as_utf8(text, "string_match"), sieve)))

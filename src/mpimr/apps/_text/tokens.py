@@ -16,9 +16,9 @@ _UNKNOWN, _OTHER, _LETTER, _MARK, _APOSTROPHE = range(5)
 _BATCH = 1 << 14  # words, which stay in the cache until they are counted
 
 
-def words(text: str, ascii: bool) -> Iterator[tuple[Any, int]]:
+def words(text: bytes, ascii: bool) -> Iterator[tuple[Any, int]]:
     """Yield ``(word, 1)`` in UTF-8, whole arrays of them where they are short. Only A to Z are lowered."""
-    encoded = text.encode(errors="surrogatepass") + swar.PADDING
+    encoded = text + swar.PADDING
     data, classes, at = np.frombuffer(encoded, np.uint8), _classes(ascii), 0
     short, long = np.empty((_BATCH, 2), np.uint64), np.empty((_BATCH // 4, 8), np.uint64)
     spans = np.empty((_BATCH // 16, 2), np.int64)
@@ -29,7 +29,7 @@ def words(text: str, ascii: bool) -> Iterator[tuple[Any, int]]:
             yield long[:longs].view("S64").ravel(), 1
         for start, stop in spans[:others].tolist():
             yield encoded[start:stop].lower(), 1
-        if unknown:
+        if unknown >= 0:
             _classify(classes, unknown)
 
 
@@ -67,7 +67,7 @@ def _decode(text: Any, at: int) -> tuple[Any, Any]:
     point = lead if size == 1 else lead & (0x7F >> size)
     for step in range(1, size):
         point = point << 6 | text[at + step] & 0x3F
-    return point, size
+    return min(point, 0x10FFFF), size  # bytes that are not UTF-8 must not lead outside the classes
 
 
 def _scan(text: Any, at: int, classes: Any, ascii: bool, short: Any, long: Any, spans: Any) -> Any:
@@ -117,7 +117,7 @@ def _scan(text: Any, at: int, classes: Any, ascii: bool, short: Any, long: Any, 
         else:
             spans[others, 0], spans[others, 1] = start, at
             others += 1
-    return at, shorts, longs, others, 0
+    return at, shorts, longs, others, -1
 
 
 @cache

@@ -1,11 +1,15 @@
 """``mpimr.apps.wordcount``."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 import mpimr
 from mpimr.apps import _plots
-from mpimr.apps._text.counts import WordCounts, draw, one_pass, ranked
+from mpimr.apps._text.counts import WordCounts, as_utf8, draw, one_pass, ranked
 
 
 def wordcount(
@@ -18,26 +22,24 @@ def wordcount(
     ``[A-Za-z][A-Za-z']*``. ``plot`` names a picture to draw. Raises ``InputError``.
     """
     _plots.check(plot)
-    data = one_pass(mr, text, mpimr.io.text)
+    data = one_pass(mr, text, partial(mpimr.io.text, as_bytes=True))
     _plots.check(plot, data.sources)
-    result = ranked(_in_lower_case(data.map_reduce(_words, mpimr.SUM, bool(ascii))))
+    parts = data.map_reduce(_words, mpimr.SUM, bool(ascii), keep=True).map(_in_lower_case)
+    texts, counts = zip(*parts, strict=True)
+    result = ranked("".join(texts).split("\n")[:-1], np.concatenate(counts))
     if plot is not None:
         draw(plot, result, f"{result.counts.sum():,} words, {len(result.words):,} distinct", "occurrences")
     return result
 
 
-def _words(text: str, ascii: bool) -> Iterator[tuple[Any, int]]:
+def _words(text: Any, ascii: bool) -> Iterator[tuple[Any, int]]:
     from mpimr.apps._text import tokens  # which loads numba, and the driver has no use for that
 
-    if not isinstance(text, str):
-        raise mpimr.InputError(f"wordcount needs partitions of text, not of {type(text).__name__}")
-    return tokens.words(text, ascii)
+    return tokens.words(as_utf8(text, "wordcount"), ascii)
 
 
-def _in_lower_case(spellings: dict[bytes, int]) -> dict[str, int]:
+def _in_lower_case(spellings: dict[bytes, int]) -> tuple[str, NDArray[np.int64]]:
     """Unicode's rules for case need the whole word, so they are applied last, once to each spelling."""
-    text = b"\n".join(spellings).decode().lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-    counts: dict[str, int] = {}
-    for word, count in zip(text.split("\n") if spellings else [], spellings.values(), strict=True):
-        counts[word] = counts.get(word, 0) + count
-    return counts
+    lines = b"\n".join([*spellings, b""]).decode(errors="replace")
+    counts = np.fromiter(spellings.values(), np.int64, len(spellings))
+    return lines.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"), counts
