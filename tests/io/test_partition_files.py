@@ -20,7 +20,7 @@ def test_format_version_1_opens_whole():
 
 
 def test_any_name_survives(tmp_path):
-    files = [*FORMAT_1, (("h", "/a\nb \udcff "),)]
+    files = [*FORMAT_1, (("h", "/a\nb \udcff "), ("h", "/c\rr"))]
     write_partition_file(tmp_path / "a.pf", files)
     assert copies(tmp_path / "a.pf") == files
 

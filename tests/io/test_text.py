@@ -113,6 +113,26 @@ def test_damaged_text(write, content, message, salvaged, partitions, as_bytes):
     assert (b"".join(found).decode() if as_bytes else "".join(found)).endswith(salvaged)
 
 
+@pytest.mark.parametrize("compression", [".gz", ".bz2", ".xz"])
+def test_several_streams(write, compression):
+    first, second = map(COMPRESSIONS[compression], (b"one\n" * 600_000, b"two\n" * 99))
+    assert blocks(write(first + bytes(4) + second + bytes(8)), 1) == ["one\n" * 600_000 + "two\n" * 99]
+    for at in 0, len(second) // 2:
+        path = write(first + second[:at] + bytes([second[at] ^ 16]) + second[at + 1 :])
+        with pytest.raises(
+            mpimr.InputError, match=r"(damaged before|cut off at) offset \d+.*--errors replace"
+        ):
+            blocks(path)
+        assert blocks(path, 1, errors="replace")[0].startswith("one\n" * 600_000)
+
+
+def test_folders_are_searched_through_links(write, tmp_path):
+    write("a\n", "top/a"), write("b\n", "other/b")
+    (tmp_path / "top/more").symlink_to(tmp_path / "other")
+    (tmp_path / "other/back").symlink_to(tmp_path / "top")
+    assert blocks(tmp_path / "top") == ["a\n", "b\n"]
+
+
 def test_bad_arguments():
     for options, message in (
         ({"encoding": "klingon"}, "no text encoding"),

@@ -86,6 +86,8 @@ def test_tasks_run_where_their_files_are(drive, roots, write, tmp_path, schedule
         assert list(zip(counted.words, counted.counts, strict=True)) == word_counts(text.decode())
         index = mpimr.apps.reverse_index(mr, listing)
         assert list(zip(index.links, index.pages, strict=True)) == links
+        put(mr, tmp_path / "gone", "again", output=tmp_path / "again.pf")
+        assert len(mpimr.apps.reverse_index(mr, [listing, tmp_path / "again.pf"]).pages) == 2 * len(links)
 
 
 def test_binary_tables(drive, roots, tmp_path):
@@ -127,14 +129,19 @@ def test_a_changed_copy_is_noticed_and_mended(drive, roots, write, tmp_path, cap
         staging.main(mr, "collect", None, "in", destination=tmp_path / "back")
         assert contents(tmp_path / "back") == {"a.txt": b"found"}
         assert "in/a.txt on b has changed" in capsys.readouterr().err
-        put(mr, source)
+        with pytest.raises(mpimr.InputError, match="or has changed it; --force"):
+            put(mr, source)
+        put(mr, source, force=True)
         assert list(contents(roots).values()) == [b"sound"] * 2
 
         source.write_text("newer")
-        with pytest.raises(mpimr.InputError, match=r"has another file called a\.txt; --force"):
+        with pytest.raises(mpimr.InputError, match=r"has another file called a\.txt"):
             put(mr, source)
         put(mr, source, replicas=1, force=True)
-        assert list(contents(roots).values()) == [b"newer"]
+        assert list(contents(roots).values()) == [b"newer"] * 2
+        (roots / "b/in/a.txt").unlink()
+        with pytest.raises(mpimr.InputError, match="No such file or directory on b"):
+            mr.cache(mpimr.io.text(listing))
 
 
 def test_a_copy_that_is_damaged_on_the_way(drive, roots, write, monkeypatch):
@@ -168,6 +175,8 @@ def test_collect_keeps_every_hosts_file(drive, roots, tmp_path):
         (roots / "c/out/log.a.txt.gz").write_text("a rival for the name")
         with pytest.raises(mpimr.InputError, match="two different files"):
             staging.main(mr, "collect", None, "out", destination=tmp_path / "other")
+        with pytest.raises(mpimr.InputError, match="lies in the data root"):
+            staging.main(mr, "collect", None, "out", destination=roots / "a/out/all")
         assert contents(back) == expected
 
 
@@ -187,6 +196,7 @@ def test_rmdir_stays_below_its_own_root(drive, roots, write, tmp_path):
             ),
             (None, "older/sub", "on d: .* is a symbolic link"),
             (None, "older/sub/keep", "is a symbolic link"),
+            ("$NOT_SET_ANYWHERE/x", "old", r"names \$NOT_SET_ANYWHERE, which is not set"),
             (None, "missing", "no such folder on a, b, c, d"),
             (str(outside), "keep", "was not made by mpimr data"),
         ]:

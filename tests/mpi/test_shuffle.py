@@ -320,13 +320,80 @@ def test_a_partitioner_of_ones_own(drive):
                 with pytest.raises(mpimr.TaskError, match=f"partitioner gave {answer!r} for the key"):
                     data.map_reduce(pairs, SUM, partitions=4, partitioner=lambda key, n, to=answer: to)
         with pytest.raises(mpimr.TaskError, match="to more than one reducer"):
-            data.map_reduce(
-                lambda _: [("k", 1)],
-                None,
-                partitions=2,
-                partitioner=lambda *_: 1 - mpimr.task().index % 2,
-                keep=True,
-            )
+            mr.cache([0]).map_reduce(lambda _: {"k": 1}, None, partitions=2, partitioner=fickle, keep=True)
+        with pytest.raises(mpimr.TaskError, match=r"(?s)^a task failed.*partitioning the key 0"):
+            data.map_reduce(lambda part: (part, 1), SUM, partitioner=lambda key, n: 0 // int(key))
+
+
+def fickle(key, count):
+    try:
+        return int(mpimr.task()._role == "reducer")
+    except RuntimeError:
+        return 0
+
+
+def test_a_partitioner_means_the_same_on_arrays(drive):
+    def in_place(key, count):
+        key %= count
+        return key
+
+    @drive
+    def main(mr):
+        for keys in np.arange(5000, 5100, dtype=np.int32), np.arange(100) * 2**50:
+            for partitioner in in_place, lambda key, count: key * 1_000_003 % count:
+                kept = mr.cache([keys]).map_reduce(
+                    lambda own: (own, 1), SUM, partitions=3, partitioner=partitioner, keep=True
+                )
+                assert kept.map(list) == [
+                    [k for k in keys.tolist() if partitioner(k, 3) == n] for n in range(3)
+                ]
+
+
+def test_tasks_may_fill_their_arrays_again(drive):
+    def pairs(_):
+        row, counts = np.empty(1), Counter()
+        for number in range(4):
+            row[:] = counts["n"] = number
+            yield number // 2, (row, counts)
+
+    def total(key, values):
+        work = mpimr.task().scratch.setdefault("work", np.empty(1))
+        work[:] = sum(row for row, _ in values)
+        return work, None
+
+    @drive
+    def main(mr):
+        data = mr.cache([0])
+        for reduce, combiner in (total, None), (total, total), (SUM, None):
+            result = data.map_reduce(pairs, reduce, combiner=combiner)
+            assert [row.tolist() for row, _ in result.values()] == [[1], [5]]
+        assert [counts for _, counts in result.values()] == [{"n": 1}, {"n": 5}]
+
+
+def test_no_key_or_value_is_changed_to_fit_an_array(drive, tmp_path):
+    @drive
+    def main(mr):
+        far = np.array(["9999-12-31"], "M8[D]")
+        for a, b in (np.array([2**53 + 1]), np.array([0.5])), (far, np.zeros(1, "M8[ns]")), (["b"], [1]):
+            data = mr.cache([(np.array([1]), a), (np.array([2]), b)])
+            assert data.map_reduce(itself, MAX, partitions=1) == {1: a[0], 2: b[0]}
+        one, ids = mr.cache([0]), [2**63 + 1, 2**62 + 1, 2**62 + 2]
+        assert one.map_reduce(lambda _: (np.arange(2), [1, "a"]), None) == {0: [1], 1: ["a"]}
+        one.map_reduce(lambda _: dict.fromkeys(ids, 1), SUM, partitions=50, keep=True).write(
+            tmp_path / "ids.npy"
+        )
+        assert sorted(np.load(tmp_path / "ids.npy")["keys"].tolist()) == sorted(ids)
+        one.map_reduce(lambda _: {datetime.date(2020, 1, 2): 1}, SUM, keep=True).write(tmp_path / "day.csv")
+        assert (tmp_path / "day.csv").read_text() == 'keys,values\n"2020-01-02",1\n'
+        mixed = one.map_reduce(lambda _: {0: 2**53 + 1, 1: 0.5}, SUM, partitions=50, keep=True)
+        with pytest.raises(mpimr.InputError, match="would round"):
+            mixed.write(tmp_path / "mixed.csv")
+        for pairs, message in (
+            ({b"a\0": 1}, "zero byte"),
+            ((np.arange(1), np.ma.array([1], mask=True)), "masked"),
+        ):
+            with pytest.raises(mpimr.TaskError, match=message):
+                one.map_reduce(lambda _, given=pairs: given, SUM, as_arrays=True)
 
 
 def test_scatter(drive):

@@ -4,6 +4,7 @@ import errno
 import os
 import resource
 import signal
+import tracemalloc
 
 import numpy as np
 import psutil
@@ -44,6 +45,30 @@ def test_a_shuffle_spills_only_past_the_limit(drive, spills, memory):
         assert (sum(data.map(open_bytes)), os.listdir(folder)) == (0, [])
 
     drive(main, memory=memory)
+
+
+@pytest.mark.parametrize("form", ["records", "arrays"])
+def test_what_is_held_stays_near_the_limit(drive, form):
+    """100 MB of pairs, with 8 MB allowed."""
+
+    def pairs(_):
+        for key in range(250):
+            yield (
+                (key, (key, 1, 2, 3, 4, bytes(100_000)))
+                if form == "records"
+                else (np.arange(125), np.ones((125, 100)))
+            )
+
+    def main(mr):
+        data = mr.cache(range(4))
+        data.map(lambda _: tracemalloc.start())
+        try:
+            assert sum(data.map_reduce(pairs, lambda key, values: len(values)).values()) in (1000, 125_000)
+            assert max(data.map(lambda _: tracemalloc.get_traced_memory()[1])) < 25e6
+        finally:
+            data.map(lambda _: tracemalloc.stop())
+
+    drive(main, memory="8MB")
 
 
 def test_files_go_after_a_failure(drive, spills):

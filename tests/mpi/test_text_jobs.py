@@ -82,7 +82,7 @@ def test_string_match_takes_whole_lines(drive, write):
         keys = write(
             "ferrari\n\nFerrari\nferrari \nferrarigt\nzürich 1\nferrari".encode("utf-16"), "keys.txt"
         )
-        secret = write(gzip.compress(b"kjwwfwn\r\n\r\n" + encrypted(["zürich 1"]) + b"\xff\n"), "secret.gz")
+        secret = write(gzip.compress(b"kjwwfwn \r\n\r\n" + encrypted(["zürich 1"]) + b"\xff\n"), "secret.gz")
         assert pairs(string_match(mr, keys, secret)) == [("ferrari", 2), ("zürich 1", 1)]
         assert pairs(string_match(mr, keys, write("", "empty"))) == []
 
@@ -108,8 +108,8 @@ def test_how_links_are_read(drive, write, tmp_path):
             "site/sub/a.html",
         )
         write(gzip.compress(b"<base href='http://example.org/d/'><a href=e>"), "site/sub/b.htm.gz")
-        write("<meta charset=koi8-r><a href=ж>".encode("koi8-r"), "site/sub/c.html")
-        write("<a href=ж>".encode("utf-16"), "site/sub/d#1.html")
+        write("<!--<meta charset=gbk>--><meta charset=koi8-r><a href=ж>".encode("koi8-r"), "site/sub/c.html")
+        write("<a href=ж>".encode("utf-32"), "site/sub/d#1.html")
         write("<a href=é>".encode("cp1252"), "site/sub/e.html")
         write("<a href=text>", "site/notes.txt")
         own = ["/root", "http://[bad", "mailto:x@example.org", "sub/a.html", "sub/a.html?q", "sub/b.html"]

@@ -114,7 +114,7 @@ def _readable(summary: dict[str, Any]) -> str:
         for host, path in summary.get(verb, {}).items()
     ]
     if (files := summary.get("files")) is not None:
-        lines.append(f"files       {len(files):,}")
+        lines += [f"folder      {summary['folder']}", f"files       {len(files):,}"]
         for host in summary["hosts"]:
             lines.append(f"  on {host}: {sum(host in file['hosts'] for file in files):,}")
     return "\n".join(lines + [f"wrote       {path}" for path in summary.get("written", ())])

@@ -22,11 +22,15 @@ def write_partition_file(path: PathLike, files: Iterable[Copies]) -> None:
         replacing(path) as aside,
         open(aside, "w", encoding="utf-8", errors="surrogateescape", newline="") as file,
     ):
-        file.write(f"{_BANNER}{FORMAT_VERSION}\n")
-        rows = csv.writer(file, lineterminator="\n")
-        rows.writerow(_FIELDS)
+        file.write(f"{_BANNER}{FORMAT_VERSION}\n{','.join(_FIELDS)}\n")
         for number, copies in enumerate(files):
-            rows.writerows((number, host, place, replica) for replica, (host, place) in enumerate(copies, 1))
+            for replica, (host, place) in enumerate(copies, 1):
+                file.write(f"{number},{_quoted(host)},{_quoted(place)},{replica}\n")
+
+
+def _quoted(cell: str) -> str:
+    """The csv module would leave a carriage return bare."""
+    return '"' + cell.replace('"', '""') + '"' if re.search(r'[",\r\n]', cell) else cell
 
 
 def read_partition_file(path: str) -> list[NodePath]:

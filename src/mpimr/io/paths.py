@@ -51,7 +51,7 @@ def named_files(paths: Paths) -> Iterator[tuple[str, str]]:
     for name in as_list(paths):
         for match in _matches(os.path.expanduser(name)):
             if os.path.isdir(match):
-                yield from ((os.path.relpath(path, match), path) for path in _below(match))
+                yield from ((os.path.relpath(path, match), path) for path in _below(match, hidden=(".",)))
             else:
                 yield os.path.basename(match), _regular(match)
 
@@ -79,11 +79,19 @@ def _matches(name: str) -> list[str]:
     return [str(Path(match).absolute()) for match in found]
 
 
-def _below(folder: str) -> list[str]:
-    found = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
-        found += [os.path.join(parent, name) for name in files if not name.startswith((".", "_"))]
+def _below(folder: str, hidden: tuple[str, ...] = (".", "_")) -> list[str]:
+    found, seen = [], set()
+    for parent, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:  # a link has led back to it
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(hidden))
+        found += [os.path.join(parent, name) for name in files if not name.startswith(hidden)]
     if not found:
         raise InputError(f"{folder}: the folder holds no files")
     return sorted(map(_regular, found))
+
+
+def _refuse(error: OSError) -> None:
+    raise InputError(f"{error.filename}: cannot be read: {error.strerror}")

@@ -1,38 +1,26 @@
 """A file's bytes by offset, whatever compression or text encoding lies in between."""
 
-import bz2
 import codecs
-import gzip
-import lzma
 import os
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from mpimr._errors import InputError
-from mpimr.io.nodes import NodePath
+from mpimr.io.compression import DamageError, compression_of, decompress
+from mpimr.io.nodes import NodePath, this_host
 
 SALVAGE = '--errors replace (errors="replace") reads what is there'
 
 _BLOCK_BYTES = 1 << 20
-_COMPRESSIONS: dict[bytes, Callable[[str], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ\0": lzma.open,
-}
-
-
-class CutOffError(InputError):
-    """A compressed file ends too soon."""
 
 
 @contextmanager
 def reading(path: str, *more: type[Exception]) -> Iterator[None]:
     """Turn the errors that an unreadable or damaged file causes into ``InputError``."""
-    expected: tuple[type[Exception], ...] = (OSError, zlib.error, lzma.LZMAError, UnicodeError, *more)
+    expected: tuple[type[Exception], ...] = (OSError, UnicodeError, *more)
     try:
         yield
     except InputError:
@@ -41,6 +29,8 @@ def reading(path: str, *more: type[Exception]) -> Iterator[None]:
         raise InputError(f"{path}: the file is cut off") from None
     except expected as error:
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        if isinstance(path, NodePath):
+            reason += f" on {this_host()}; `mpimr data partition-file` lists the copies that are left"
         raise InputError(f"{path}: cannot be read: {' '.join(reason.split())}") from None
 
 
@@ -102,16 +92,13 @@ class Stream:
     stamp: tuple[int, int]  # size and time of change, to notice a file that is replaced
     compression: bytes | None
     recode: str | None = None
-    salvage: bool = False  # whether compressed data that is cut off simply ends there
+    salvage: bool = False  # whether compressed data that is cut off or damaged simply ends there
 
     @classmethod
     def of(cls, path: str) -> "Stream":
         with reading(path), open(path, "rb") as file:
             start = file.read(10)
-        found = next((magic for magic in _COMPRESSIONS if start.startswith(magic)), None)
-        if found == b"BZh" and start[4:] not in (b"1AY&SY", b"\x17rE8P\x90"):  # text can start with BZh
-            found = None
-        return cls(path, _stamp(path), found)
+        return cls(path, _stamp(path), compression_of(start))
 
     @property
     def seekable(self) -> bool:
@@ -144,19 +131,18 @@ class Stream:
         return blocks if self.recode is None else map(str.encode, codecs.iterdecode(blocks, self.recode))
 
     def _decompressed(self) -> Iterator[bytes]:
-        opened = _COMPRESSIONS[self.compression](self.path) if self.compression else open(self.path, "rb")  # noqa: SIM115
-        block, done = bytearray(), 0
-        with closing(opened) as file:
+        block = bytearray()
+        with open(self.path, "rb") as file:
+            plain = iter(lambda: file.read(_BLOCK_BYTES), b"")
             try:
-                while part := file.read1(_BLOCK_BYTES):  # read would lose what precedes a cut
+                for part in decompress(file, self.compression) if self.compression else plain:
                     block += part
                     if len(block) >= _BLOCK_BYTES:
                         yield bytes(block)
-                        block, done = bytearray(), done + len(block)
-            except EOFError:
+                        block.clear()
+            except DamageError:
                 if not self.salvage:
-                    where = f"offset {self.stamp[0]} ({done + len(block)} after decompression)"
-                    raise CutOffError(f"{self.path}: the file is cut off at {where}") from None
+                    raise
         yield bytes(block)
 
 

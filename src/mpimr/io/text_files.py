@@ -15,10 +15,11 @@ from typing import AnyStr, Literal
 import numpy as np
 
 from mpimr._errors import InputError
+from mpimr.io.compression import DamageError
 from mpimr.io.encoding import codec_name, refuse_binary, self_evident
 from mpimr.io.paths import Paths, as_list, expand
 from mpimr.io.reader import Block, Plan, Reader, Scan, default_partitions, even_cuts, share_out
-from mpimr.io.streams import SALVAGE, CutOffError, Stream
+from mpimr.io.streams import SALVAGE, Stream
 
 _SAMPLE_BYTES = 64 << 10
 _CHECK_BYTES = 4 << 20
@@ -119,7 +120,7 @@ class _File:
                 raise InputError(f"{where}: {problem}; {SALVAGE}") from None
             raise InputError(
                 f"{where}: byte 0x{error.object[error.start]:02x} is not valid {self.encoding}; name the "
-                "encoding, as in --encoding latin-1 (encoding=...), or pass over it with --errors replace"
+                "encodings to try, as in --encoding utf-8,latin-1 (encoding=...), or give --errors replace"
             ) from None
 
     def decodes(self) -> bool:
@@ -179,7 +180,7 @@ def _describe(encodings: tuple[str, ...], errors: str, as_bytes: bool, path: str
     stream = dataclasses.replace(Stream.of(path), salvage=errors == "replace")
     try:
         sample, size = stream.read(0, _SAMPLE_BYTES), stream.size()
-    except CutOffError as error:
+    except DamageError as error:
         raise InputError(f"{error}; {SALVAGE}") from None
     found, start = self_evident(sample)
     if start or not encodings:

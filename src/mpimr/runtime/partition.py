@@ -12,7 +12,7 @@ from mpimr._errors import InputError
 from mpimr.io.reader import Piece
 from mpimr.runtime.task import Task
 
-_ATOMS = frozenset({int, float, str, bytes, bool, type(None)})
+ATOMS = frozenset({int, float, str, bytes, bool, type(None)})
 
 
 class Outline(NamedTuple):
@@ -89,7 +89,7 @@ def map_arrays(change: Callable[[NDArray[Any]], NDArray[Any]], value: Any) -> An
     kind = type(value)
     if isinstance(value, np.ndarray):
         return change(value)
-    if (kind is list or kind is dict) and _ATOMS.issuperset(
+    if (kind is list or kind is dict) and ATOMS.issuperset(
         map(type, value.values() if kind is dict else value)
     ):
         return value.copy()
@@ -118,8 +118,6 @@ def outline(value: Any) -> Outline:
         return Outline(value.nbytes, value.shape, value.dtype)
     parts = value.values() if type(value) is dict else value if type(value) in (tuple, list) else ()
     size = (
-        0
-        if _ATOMS.issuperset(map(type, parts))
-        else sum(p.nbytes for p in parts if isinstance(p, np.ndarray))
+        0 if ATOMS.issuperset(map(type, parts)) else sum(p.nbytes for p in parts if isinstance(p, np.ndarray))
     )
     return Outline(size + sys.getsizeof(value), None, None, isinstance(value, dict))

@@ -1,5 +1,6 @@
 """``Dataset.write``: from partitions of rows, or of pairs, to the arrays of a result file."""
 
+import datetime
 import os
 from collections.abc import Callable
 from functools import partial
@@ -54,12 +55,15 @@ def _as_rows(fn: Callable[..., Any], *arguments: Any) -> Any:
 
 def _pair_columns(pairs: "Dataset", name: str) -> dict[str, ArrayHandle]:
     table = pairs.map(_as_columns, name, keep=True)
-    forms = {form for form in table.map(_form) if form} or {(("keys", False), (name, False))}
-    if len(forms) > 1:
-        raise InputError(
-            "the pairs cannot be written as columns: they differ in length, or mix text and numbers"
-        )
-    return {column: table.map(_column, column, keep=True).as_array() for column, _ in forms.pop()}
+    parts = [extremes for extremes in table.map(_extremes) if extremes] or [{"keys": [0], name: [0]}]
+    if len({tuple(part) for part in parts}) > 1:
+        raise InputError("the pairs cannot be written: their tuples differ in length")
+    # The extremes of all partitions together show which type holds every item exactly.
+    types = {
+        column: _checked([item for part in parts for item in part[column]], column).dtype
+        for column in parts[0]
+    }
+    return {column: table.map(_column, (column, types[column]), keep=True).as_array() for column in types}
 
 
 def _as_columns(pairs: Any, name: str) -> Columns:
@@ -73,17 +77,32 @@ def _split(name: str, items: list[Any]) -> Columns:
     if all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):
         parts = (_split(f"{name}_{at}", list(part)) for at, part in enumerate(zip(*items, strict=True)))
         return {label: column for part in parts for label, column in part.items()}
-    if all(isinstance(item, str) for item in items):
-        return {name: np.array(items, np.dtypes.StringDType())}  # one long text must not widen all
+    if all(isinstance(item, str | datetime.date) for item in items):
+        return {
+            name: np.array(list(map(str, items)), np.dtypes.StringDType())
+        }  # so one long text widens no other
+    return {name: _checked(items, name)}
+
+
+def _checked(items: list[Any], name: str) -> NDArray[Any]:
     try:
-        return {name: as_column(items, f"the {name}")}
+        return as_column(items, f"the {name}")
     except TypeError as error:
         raise InputError(f"the pairs cannot be written: {error}") from None
 
 
-def _form(columns: Columns) -> tuple[tuple[str, bool], ...]:
-    return tuple((name, column.dtype.kind in "SUT") for name, column in columns.items() if len(column))
+def _extremes(columns: Columns) -> dict[str, list[Any]]:
+    """Items that stand for each column: the ends of its range if it is of integers, and else any one."""
+    return {
+        name: [int(column.min()), int(column.max())]
+        if column.dtype.kind in "iu"
+        else column.ravel()[:1].tolist()
+        for name, column in columns.items()
+        if len(column)
+    }
 
 
-def _column(columns: Columns, name: str) -> NDArray[Any]:
-    return columns.get(name, np.empty(0))
+def _column(columns: Columns, wanted: tuple[str, np.dtype[Any]]) -> NDArray[Any]:
+    name, dtype = wanted
+    column = columns.get(name, np.empty(0))
+    return column.astype(dtype, copy=False) if dtype.kind in "iu" else column

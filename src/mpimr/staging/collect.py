@@ -16,6 +16,10 @@ def collect(hosts: Hosts, destination: str) -> dict[str, list[str]]:
 
     Equal copies are collected once. Files of one name that differ each get their host in the name.
     """
+    if hosts.here().holds(destination):
+        raise mpimr.InputError(
+            f"{destination}: lies in the data root, where rmdir could remove it; collect elsewhere"
+        )
     folder, versions = Path(destination), hosts.versions(sound_only=False)
     rivals = Counter(name for name, _ in versions)
     plan: dict[Path, tuple[str, dict[str, Copy]]] = {}

@@ -36,6 +36,10 @@ class Hosts:
         results = self._agents.map(partial(_act, self._place, step), scatter=items)
         return self._with_own(results, step, (lists.get(this_host(), []),))
 
+    def here(self) -> Folder:
+        """The folder on the driver's host."""
+        return Folder(*self._place)
+
     def require_folder(self) -> None:
         if not any(self.all(Folder.exists).values()):
             raise mpimr.InputError(f"{self.folder}: no such folder on {', '.join(self.names)}")
@@ -54,8 +58,8 @@ class Hosts:
         for host, name, recorded in damaged:
             problem = f"{self.folder}/{name} on {host} has changed since it was put"
             if sound_only and (name, recorded) not in alike:
-                raise mpimr.InputError(f"{problem}, and no sound copy is left; put it again")
-            self.note(f"warning: {problem}" + ", and is left out; put it again" * sound_only)
+                raise mpimr.InputError(f"{problem}, and no sound copy is left; put it again with --force")
+            self.note(f"warning: {problem}" + ", and is left out; put it again with --force" * sound_only)
         if not alike:
             raise mpimr.InputError(f"{self.folder}: the folder holds no files on any host")
         return [(name, copies) for (name, _), copies in sorted(alike.items(), key=lambda item: item[0][0])]

@@ -18,12 +18,16 @@ from mpimr.staging.root import Copy, Folder, Part, checksum_of
 def put(hosts: Hosts, sources: list[str], replicas: int | None, force: bool) -> dict[str, list[str]]:
     """Give each file ``replicas`` hosts, or with ``None`` all. Returns the hosts of each file.
 
-    A sound copy that is there already is kept, so running it again completes or repairs a folder.
+    A sound copy that is there already is kept, so running it again completes a folder. None is removed.
     """
     replicas = len(hosts.names) if replicas is None else whole_number("--replicas", replicas, 1)
     if replicas > len(hosts.names):
         raise mpimr.InputError(
             f"--replicas {replicas} needs that many hosts, but the ranks run on {', '.join(hosts.names)}"
+        )
+    if os.path.isfile(hosts.folder):  # as after `put *.txt`
+        raise mpimr.InputError(
+            f"{hosts.folder}: is a file here; the last argument is the folder to put files in"
         )
     files = _by_name(sources)
     sound, stale = _compare(files, hosts.all(Folder.survey, set(files)), force)
@@ -31,8 +35,9 @@ def put(hosts: Hosts, sources: list[str], replicas: int | None, force: bool) -> 
     loads = {host: sum(sizes[name] for name in files if host in sound[name]) for host in hosts.names}
     targets: dict[str, list[str]] = {}
     for name in sorted(files, key=lambda name: -sizes[name]):
-        others = sorted((host for host in hosts.names if host not in sound[name]), key=loads.__getitem__)
-        targets[name] = others[: max(replicas - len(sound[name]), 0)]
+        holders = sound[name] + stale[name]
+        others = sorted((host for host in hosts.names if host not in holders), key=loads.__getitem__)
+        targets[name] = stale[name] + others[: max(replicas - len(holders), 0)]
         for host in targets[name]:
             loads[host] += sizes[name] + 1
 
@@ -42,9 +47,6 @@ def put(hosts: Hosts, sources: list[str], replicas: int | None, force: bool) -> 
     finally:
         with suppress(Exception):  # what stopped the transfer is the thing to report
             hosts.all(Folder.discard_incoming)
-    hosts.each(
-        Folder.delete, {host: [n for n in names if host not in targets[n]] for host, names in stale.items()}
-    )
     return {name: sorted(sound[name] + targets[name]) for name in files}
 
 
@@ -62,7 +64,7 @@ def _by_name(sources: list[str]) -> dict[str, str]:
 def _compare(
     files: dict[str, str], present: dict[str, dict[str, Copy]], force: bool
 ) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    """Return the hosts that have each file already, and the names that each host has other bytes for."""
+    """Return the hosts that have each file already, and those that have other bytes under its name."""
     sound, stale = defaultdict(list), defaultdict(list)
     for name in sorted({name for copies in present.values() for name in copies}):
         with reading(files[name]):
@@ -70,10 +72,12 @@ def _compare(
         for host, copy in ((host, copies[name]) for host, copies in present.items() if name in copies):
             if copy.checksum == checksum and not copy.damaged:
                 sound[name].append(host)
-            elif force or checksum in (copy.recorded, copy.checksum):
-                stale[host].append(name)
+            elif force or copy.checksum == checksum:
+                stale[name].append(host)
             else:
-                raise mpimr.InputError(f"{host} has another file called {name}; --force replaces it")
+                raise mpimr.InputError(
+                    f"{host} has another file called {name}, or has changed it; --force replaces it"
+                )
     return sound, stale
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -76,6 +77,8 @@ class Folder:
         default = os.path.join(tempfile.gettempdir(), f"mpimr-data-{os.getuid()}")
         chosen = root or os.environ.get("MPIMR_DATA_ROOT")
         self._root = Path(os.path.abspath(os.path.expanduser(os.path.expandvars(chosen or default))))
+        if unset := re.search(r"\$\{?(\w+)", os.path.expandvars(chosen or "")):
+            raise InputError(f"on {this_host()}: the data root names ${unset[1]}, which is not set")
         self._private = not chosen
         self._name = name
         self._incoming = self._root / _OWN / f"incoming-{token}"
@@ -129,16 +132,17 @@ class Folder:
                     raise OSError(5, "the copy does not match its checksum", name)
                 for path in self._inside(name), self._record(name):
                     path.parent.mkdir(parents=True, exist_ok=True)
+                if self._inside(name).is_dir():
+                    raise self._refusal(self._inside(name), "is a folder, so a file cannot take its name")
                 aside.replace(self._inside(name))
                 self._record(name).write_text(checksum)
 
     def discard_incoming(self) -> None:
         shutil.rmtree(self._incoming, ignore_errors=True)
 
-    def delete(self, names: list[str]) -> None:
-        for name in names:
-            self._inside(name).unlink(missing_ok=True)
-            self._record(name).unlink(missing_ok=True)
+    def holds(self, path: str) -> bool:
+        """Whether ``path`` lies in the root."""
+        return Path(path).resolve().is_relative_to(self._root.resolve())
 
     def read(self, spans: list[tuple[str, int, int]]) -> list[bytes]:
         """Each span is a name, an offset and a length."""

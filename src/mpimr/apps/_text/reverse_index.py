@@ -21,6 +21,8 @@ from mpimr.apps._text.counts import draw, one_pass, ranked, text_array
 PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".shtml")
 
 _CHARSET = re.compile(rb"""<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
+_COMMENT = re.compile(rb"<!--.*?(?:-->|$)", re.DOTALL)
+_UNBROKEN = str.maketrans("", "", "\t\n\r")
 _AS_URL = str.maketrans({"#": "%23", "?": "%3F", ":": "%3A", ";": "%3B"})
 
 
@@ -55,10 +57,11 @@ def reverse_index(
     if not data.sources:
         raise mpimr.InputError("reverse_index needs partitions that are the paths of pages")
     _plots.check(plot, data.sources)
+    several = len({os.path.basename(path.partition("/./")[0]) for path in data.sources if "/./" in path}) > 1
     if root is None:
         given = isinstance(pages, str | os.PathLike) and os.path.isdir(pages)
         root = pages if given else os.path.commonpath([os.path.dirname(path) for path in data.sources])
-    index = data.map_reduce(_links, _distinct, (os.path.abspath(root), raw), partitions=partitions)
+    index = data.map_reduce(_links, _distinct, (os.path.abspath(root), several, raw), partitions=partitions)
     links = sorted(index)
     lists = [index[link] for link in links]
     counts = list(map(len, lists))
@@ -74,11 +77,12 @@ def _distinct(_: str, pages: list[str]) -> list[str]:
     return sorted(set(pages))
 
 
-def _links(path: _plots.PathLike, settings: tuple[str, bool]) -> dict[str, str]:
+def _links(path: _plots.PathLike, settings: tuple[str, bool, bool]) -> dict[str, str]:
     from selectolax.lexbor import LexborHTMLParser
 
-    root, raw = settings
-    _, marked, below = os.fspath(path).partition("/./")  # so a partition file says where names begin
+    root, several_folders, raw = settings
+    top, marked, below = os.fspath(path).partition("/./")  # so a partition file says where names begin
+    below = os.path.join(os.path.basename(top), below) if several_folders else below
     page = os.fsencode(below if marked else os.path.relpath(path, root)).decode(errors="backslashreplace")
     tree = LexborHTMLParser(_decoded(mpimr.io.read_bytes(path)))
     links = {node.attributes.get("href") or "" for node in tree.css("a[href]")}
@@ -88,7 +92,7 @@ def _links(path: _plots.PathLike, settings: tuple[str, bool]) -> dict[str, str]:
             base = _join(base, (declared.attributes.get("href") or "").strip().partition("#")[0])
         # What has a path of its own depends on the page's folder alone, so pages can share the work.
         folder = base if ":" in base or "?" in base else posixpath.join(posixpath.dirname(base), "_")
-        targets = {link.strip().partition("#")[0] for link in links}
+        targets = {link.strip().translate(_UNBROKEN).partition("#")[0] for link in links}
         links = {_join(base if link[:1] in "?/" else folder, link) for link in targets}
     return dict.fromkeys(links, page)
 
@@ -103,9 +107,13 @@ def _join(base: str, link: str) -> str:
 
 def _decoded(content: bytes) -> str:
     """As a browser would: by the byte order mark, else as the page declares, else by trial."""
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return content.decode("utf-32", "replace")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16", "replace")
-    if not content.startswith(codecs.BOM_UTF8) and (declared := _CHARSET.search(content, 0, 4096)):
+    if not content.startswith(codecs.BOM_UTF8) and (
+        declared := _CHARSET.search(_COMMENT.sub(b"", content[:4096]))
+    ):
         with suppress(LookupError, UnicodeError):
             name = codecs.lookup(declared[1].decode()).name
             if not name.startswith("utf"):  # what could be read as ASCII is not UTF-16

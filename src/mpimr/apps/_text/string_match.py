@@ -55,10 +55,13 @@ def _decrypt(shift: int, encodings: list[str], path: str) -> set[bytes]:
         raise mpimr.InputError(f"{path}: was saved as UTF-16, which has changed the encrypted bytes")
     table = bytes((byte - shift) % 256 for byte in range(256))
     lines = set()
+    padding = bytes(
+        blank for blank in b" \t" if table[blank] < 32 and table[blank] != 9
+    )  # no text gives these
     for line in filter(None, content.removeprefix(codecs.BOM_UTF8).splitlines()):
         for encoding in encodings:
             with suppress(UnicodeError):  # then no line of text can match it
-                lines.add(line.translate(table).decode(encoding).encode())
+                lines.add((line.strip(padding) or line).translate(table).decode(encoding).encode())
     return lines
 
 

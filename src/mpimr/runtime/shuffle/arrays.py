@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpimr.runtime.partition import ATOMS, map_arrays
 from mpimr.runtime.shuffle.keys import ARRAY_KINDS, not_a_number
 
 Batch = tuple[NDArray[Any], NDArray[Any]]
@@ -16,6 +17,8 @@ Signature = tuple[np.dtype[Any], np.dtype[Any], tuple[int, ...]]
 
 def checked(keys: Any, values: Any) -> Batch:
     """What a map yielded, as two arrays of one length. One value stands for all the keys."""
+    if hasattr(keys, "filled") or hasattr(values, "filled"):
+        raise TypeError("a masked array would lose its mask; leave out the masked pairs, or fill them")
     keys = np.asarray(keys)
     if keys.ndim != 1:
         raise ValueError(
@@ -24,7 +27,7 @@ def checked(keys: Any, values: Any) -> Batch:
         )
     if isinstance(values, tuple):
         raise TypeError("an array of keys needs one array of values, not a tuple; np.column_stack joins them")
-    values = np.asarray(values)
+    values = _from_list(values) if isinstance(values, list) else np.asarray(values)
     if values.ndim == 0:
         values = np.broadcast_to(values, keys.shape)
     if len(keys) != len(values):
@@ -32,6 +35,20 @@ def checked(keys: Any, values: Any) -> Batch:
     if keys.dtype.kind == "f" and np.isnan(keys).any():
         raise not_a_number("NaN")
     return keys, values
+
+
+def _from_list(items: list[Any]) -> NDArray[Any]:
+    try:
+        return as_column(items, "the values")
+    except TypeError:
+        return np.fromiter(items, object, len(items))
+
+
+def copied(value: Any) -> Any:
+    """``value`` with copies of its arrays, which the task may fill again."""
+    if type(value) is tuple and ATOMS.issuperset(map(type, value)):
+        return value
+    return map_arrays(np.ndarray.copy, value)
 
 
 def travels_whole(keys: NDArray[Any], values: NDArray[Any]) -> bool:
@@ -45,14 +62,14 @@ def signature(keys: NDArray[Any], values: NDArray[Any]) -> Signature:
 def joinable(signatures: Iterable[Signature]) -> bool:
     """Whether batches can be concatenated without changing a key, or the nature of a value."""
     keys, values, shapes = map(set, zip(*signatures, strict=True))
-    return len(shapes) == 1 and _alike(keys, "biu") and (_alike(values, "biu") or _alike(values, "biufc"))
+    return len(shapes) == 1 and _alike(keys) and _alike(values)
 
 
-def _alike(dtypes: set[np.dtype[Any]], family: str) -> bool:
+def _alike(dtypes: set[np.dtype[Any]]) -> bool:
     kinds = {dtype.kind for dtype in dtypes}
     if len(kinds) == 1:
-        return kinds != {"V"} or len(dtypes) == 1
-    return kinds <= set(family) and np.result_type(*dtypes).kind in kinds  # int64 with uint64 is a float
+        return len(dtypes) == 1 or kinds <= set("iufcSU")
+    return kinds <= set("biu") and np.result_type(*dtypes).kind in kinds  # int64 with uint64 is a float
 
 
 def join(batches: Sequence[Batch]) -> Batch:
@@ -106,6 +123,10 @@ def as_column(items: Sequence[Any], what: str) -> NDArray[Any]:
             column = np.array(items, np.uint64)
         elif max(map(abs, whole)) > 2**53:
             raise TypeError(f"{what} hold integers that one array of them all would round")
+    if column.dtype.kind in "SU" and any(
+        cell[-1:] in ("\0", b"\0") for cell in cells if isinstance(cell, str | bytes)
+    ):
+        raise TypeError(f"some of {what} end in a zero byte, which an array would drop")
     text = {"U": str, "S": bytes}.get(column.dtype.kind)
     if column.dtype.hasobject or (text and not all(issubclass(kind, text) for kind in kinds)):
         names = " and ".join(sorted(kind.__name__ for kind in kinds))

@@ -3,6 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
 
@@ -15,6 +16,7 @@ from mpimr.runtime.shuffle.keys import ToAll, hash_key
 from mpimr.runtime.shuffle.routing import Router
 from mpimr.runtime.shuffle.segments import Entries
 from mpimr.runtime.shuffle.store import Store
+from mpimr.runtime.task import running
 
 Pairs = Iterator[tuple[Any, Any]]
 
@@ -23,6 +25,7 @@ Pairs = Iterator[tuple[Any, Any]]
 _LONGEST_STRIDE = 509
 ENTRY_BYTES = 150  # a dict's entry and a short list
 LARGEST_RUN = 32 << 20
+_MOST_WEIGHED = 32  # items of one container
 NOTHING = object()
 
 
@@ -57,6 +60,9 @@ class Collector(ABC):
     def _gain(self, pairs: int, new_keys: int, value_bytes: int) -> int:
         """The memory that values of this size have added."""
 
+    def _takes_whole(self, keys: NDArray[Any], values: NDArray[Any]) -> bool:
+        return arrays.travels_whole(keys, values)
+
     def _consume(self, pairs: Pairs) -> None:
         held, stride = self._held, 1
         while True:
@@ -82,7 +88,7 @@ class Collector(ABC):
             hash(keys)
         keys, values = arrays.checked(keys, values)
         step = max(min(self._budget // 4, LARGEST_RUN) // (keys.itemsize + values[:1].nbytes + 16), 1)
-        whole = arrays.travels_whole(keys, values)
+        whole = self._takes_whole(keys, values)
         if whole and self.signature is None:
             self.signature = arrays.signature(keys, values)
         for start in range(0, len(keys), step):
@@ -101,6 +107,13 @@ class Collector(ABC):
         entries = Entries(list(pairs), list(pairs.values()), np.full(len(pairs), self._partition), grouped)
         pairs.clear()
         return entries
+
+    @contextmanager
+    def _of_several_tasks(self) -> Iterator[None]:
+        """A failure in this block is not blamed on the partition in hand."""
+        task, running.task = running.task, None
+        yield
+        running.task = task
 
     def _pass_on(self, entries: Entries, weight: int) -> None:
         if entries.keys:
@@ -133,6 +146,7 @@ def weigh(value: Any, depth: int = 3) -> int:
     )
     parts = parts or getattr(value, "__dict__", {}).values()
     if parts and depth:
-        sample = [weigh(part, depth - 1) for part in islice(parts, 4)]
+        step = len(parts) // _MOST_WEIGHED + 1 if isinstance(parts, tuple | list) else 1
+        sample = [weigh(part, depth - 1) for part in islice(parts, 0, _MOST_WEIGHED * step, step)]
         size += sum(sample) * len(parts) // len(sample)
     return size

@@ -75,7 +75,7 @@ def hash_array(keys: NDArray[Any]) -> NDArray[np.uint64]:
 def ordered(keys: Collection[Any]) -> list[Any]:
     """Sorted, or if they cannot be, at least in an order that does not depend on the workers."""
     try:
-        return sorted(keys)
+        return sorted(sorted(keys, key=hash_key) if frozenset in set(map(type, keys)) else keys)
     except TypeError:
         return sorted(keys, key=hash_key)
 

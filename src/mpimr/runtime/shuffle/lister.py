@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpimr.runtime.partition import ATOMS
 from mpimr.runtime.shuffle import arrays, segments
 from mpimr.runtime.shuffle.arrays import Batch
 from mpimr.runtime.shuffle.collector import ENTRY_BYTES, LARGEST_RUN, NOTHING, Collector, Pairs, weigh
@@ -17,7 +18,6 @@ from mpimr.runtime.shuffle.segments import Entries
 from mpimr.runtime.shuffle.store import Store
 
 _SMALL_PARTITION = 2 << 20
-_IMMUTABLE = frozenset({int, float, str, bytes, bool, type(None)})
 
 
 class Lister(Collector):
@@ -27,7 +27,7 @@ class Lister(Collector):
         self, store: Store, router: Router, budget: int, combiner: Callable[[Any, Any], Any] | None
     ) -> None:
         super().__init__(store, router, budget)
-        self._combiner = combiner
+        self._combiner = combiner and (lambda key, values: arrays.copied(combiner(key, values)))
         self._held = defaultdict(list)
         self._batches: list[Batch] = []  # all from before the pairs that are held
         self._batch_bytes = 0
@@ -70,7 +70,8 @@ class Lister(Collector):
         if self._waiting:
             keys, values, partitions, (grouped, *_) = zip(*self._waiting, strict=True)
             entries = Entries(list(chain(*keys)), list(chain(*values)), np.concatenate(partitions), grouped)
-            self._pass_on(entries, self._waiting_weight)
+            with self._of_several_tasks():
+                self._pass_on(entries, self._waiting_weight)
             self._waiting, self._waiting_weight = [], 0
 
     def _flush_batches(self) -> None:
@@ -91,7 +92,7 @@ class Lister(Collector):
         held, key, value = self._held, NOTHING, None
         for key, value in pairs:
             try:
-                held[key].append(value)
+                held[key].append(value if type(value) in ATOMS else arrays.copied(value))
                 continue
             except TypeError:
                 pass
@@ -117,7 +118,7 @@ def _immutable(entries: Entries) -> bool:
     """Whether the values can wait, which they cannot if the next task may change them."""
     values = list(chain.from_iterable(entries.values)) if entries.grouped else entries.values
     kinds = set(map(type, values))
-    return _IMMUTABLE.issuperset(map(type, chain.from_iterable(values)) if kinds == {tuple} else kinds)
+    return ATOMS.issuperset(map(type, chain.from_iterable(values)) if kinds == {tuple} else kinds)
 
 
 def _weight_of(pairs: dict[Any, Any]) -> int:

@@ -1,5 +1,6 @@
 """``SUM``, ``MIN`` and ``MAX`` over the values of one key."""
 
+import copy
 from functools import reduce
 from typing import Any
 
@@ -26,6 +27,8 @@ def result_type(op: Op, dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def adopt(op: Op, value: Any) -> Any:
     """A key's first total: a copy, because a task may use its array again."""
+    if type(value) is int or type(value) is float:
+        return value
     if isinstance(value, np.ndarray):
         return value.astype(result_type(op, value.dtype))
     if isinstance(value, np.generic) and value.dtype.kind in "biufc":
@@ -36,7 +39,7 @@ def adopt(op: Op, value: Any) -> Any:
         raise TypeError(f"{op.name} cannot combine {type(value).__name__} values; {_ADVICE}")
     if op is SUM and isinstance(value, str | bytes):
         raise TypeError(f"SUM cannot add text, such as {value!r:.50}; {_ADVICE}")
-    return int(value) if op is SUM and type(value) is bool else value
+    return int(value) if op is SUM and type(value) is bool else copy.copy(value)
 
 
 def merge(op: Op, total: Any, value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpimr.runtime.forms import Op
+from mpimr.runtime.partition import ATOMS
 from mpimr.runtime.shuffle import arrays, ops, segments
 from mpimr.runtime.shuffle.keys import ordered
 from mpimr.runtime.shuffle.results import Reduced, as_dict, joined
@@ -80,8 +81,8 @@ class Reducer:
             except Exception as error:
                 error.add_note(f"  while reducing the key {key!r:.200}")
                 raise
-            # A view would keep all of the reducer's input alive, and the task may fill an array again.
-            result[key] = value.copy() if type(value) is np.ndarray else value
+            # A copy, also because a view would keep all of the reducer's input alive.
+            result[key] = value if type(value) in ATOMS else arrays.copied(value)
         return result
 
 

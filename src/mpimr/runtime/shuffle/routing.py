@@ -14,6 +14,7 @@ Partitioner = Callable[[Any, int], Any]
 Keys = Sequence[Any] | NDArray[Any]
 
 _MULTIPLIERS = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
+_SAMPLES = 32
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,28 @@ class Router:
 
     def _ask(self, partitioner: Partitioner, keys: Keys) -> NDArray[Any]:
         if not isinstance(keys, np.ndarray):
-            return self._checked(keys, [partitioner(key, self.count) for key in keys])
-        targets = None
+            return self._checked(keys, list(self._answers(partitioner, keys)))
+        wide = keys.astype({"i": "i8", "u": "u8", "f": "f8"}.get(keys.dtype.kind, keys.dtype))  # and a copy
+        wide.flags.writeable = False
         with suppress(Exception):  # it may be written for one key; a fault of its own recurs below
-            targets = partitioner(keys, self.count)
-        if isinstance(targets, np.ndarray) and targets.shape == keys.shape and targets.dtype.kind in "biuf":
-            return self._checked(keys, targets)
+            targets = partitioner(wide, self.count)
+            # NumPy's integers overflow where Python's do not, and that shows first at the extremes.
+            sample = [*range(0, len(keys), len(keys) // _SAMPLES + 1), keys.argmin(), keys.argmax()]
+            agrees = targets[sample].tolist() == [
+                partitioner(key, self.count) for key in keys[sample].tolist()
+            ]
+            if agrees and targets.shape == keys.shape:
+                return self._checked(keys, targets)
         distinct, inverse = np.unique(keys, return_inverse=True)
         return self._ask(partitioner, distinct.tolist())[inverse]
+
+    def _answers(self, partitioner: Partitioner, keys: Sequence[Any]) -> Iterator[Any]:
+        for key in keys:
+            try:
+                yield partitioner(key, self.count)
+            except Exception as error:
+                error.add_note(f"  while partitioning the key {key!r:.200}")
+                raise
 
     def _checked(self, keys: Keys, answers: Keys) -> NDArray[Any]:
         with suppress(TypeError, ValueError, OverflowError), np.errstate(invalid="ignore"):

@@ -22,10 +22,11 @@ class Totaller(Collector):
         self._totals: dict[Signature, Totals] = {}
 
     def flush(self) -> None:
-        while self._totals:
-            for batch in self._totals.popitem()[1].batches():
-                self._store.add(segments.cut_arrays(self._router, self._partition, *batch))
-        self._pass_on(self._entries(self._held, grouped=False), self._weight)
+        with self._of_several_tasks():
+            while self._totals:
+                for batch in self._totals.popitem()[1].batches():
+                    self._store.add(segments.cut_arrays(self._router, self._partition, *batch))
+            self._pass_on(self._entries(self._held, grouped=False), self._weight)
         self._weight = 0
 
     def _take(self, pairs: Pairs) -> Any:
@@ -45,6 +46,9 @@ class Totaller(Collector):
             return key if key is NOTHING else (key, value)
         self._unhashable(key, value)
         return None
+
+    def _takes_whole(self, keys: NDArray[Any], values: NDArray[Any]) -> bool:
+        return super()._takes_whole(keys, values) and values.dtype.kind not in "SU"  # NumPy has no least text
 
     def _take_batch(self, keys: NDArray[Any], values: NDArray[Any]) -> None:
         form = signature_for(self._op, keys, values)
