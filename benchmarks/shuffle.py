@@ -32,31 +32,31 @@ def our_sums(spread):
     return mpimr.run(main, workers=2)
 
 
-def dasks_sums(spread):
-    """The same, for the best of several numbers of partitions. Threads beat processes at this."""
-    import dask.dataframe
+def frame(parts, spread):
     import pandas
 
-    frame = pandas.DataFrame(
-        dict(
-            zip(
-                ("key", "value"),
-                map(np.concatenate, zip(*(pairs(p, spread) for p in range(PARTS)), strict=True)),
-                strict=True,
-            )
-        )
-    )
+    keys, values = map(np.concatenate, zip(*(pairs(part, spread) for part in parts), strict=True))
+    return pandas.DataFrame({"key": keys, "value": values})
+
+
+def dasks_sums(spread):
+    """The same, for the best of threads and processes, and of few and many partitions."""
+    import dask.dataframe
+    from distributed import Client, wait
+
     tries = []
-    for partitions in 2, 4, 16:
-        sums = (
-            dask.dataframe.from_pandas(frame, npartitions=partitions)
-            .persist()
-            .groupby("key", sort=False)
-            .value.sum()
-        )
-        rounds = [timed(sums.compute, scheduler="threads", num_workers=2) for _ in range(2)]
-        tries.append(min(seconds for seconds, _ in rounds))
-    series = rounds[-1][1].sort_index()
+    for workers, threads in (1, 2), (2, 1):
+        cluster = {"n_workers": workers, "threads_per_worker": threads, "processes": workers > 1}
+        with Client(**cluster, host="127.0.0.1", dashboard_address=None, silence_logs=50, memory_limit=0):
+            for partitions in 2, 8:
+                groups = np.arange(PARTS).reshape(partitions, -1).tolist()
+                data = dask.dataframe.from_map(
+                    frame, groups, spread=spread, meta={"key": "i8", "value": "f8"}
+                )
+                wait(data := data.persist())
+                seconds, series = timed(data.groupby("key", sort=False).value.sum().compute)
+                tries.append(seconds)
+    series = series.sort_index()
     return min(tries), (series.index.to_numpy(), series.to_numpy())
 
 

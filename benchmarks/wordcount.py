@@ -74,7 +74,11 @@ def measure():
 
         write_corpus(path, 100 * MB)
         commands = {"mpimr": [HERE.parent / "jobs" / "wordcount.py", path]}
-        commands |= peers(path, "spark", "spark-blocks", "dask", "dask-blocks")
+        commands |= peers(path, "spark", "spark-blocks", "dask", "dask-blocks", "pool")
         seconds = race(commands, lambda out: sorted(out.splitlines()))
         yield against("PySpark / jobs/wordcount.py, 100 MB", seconds, ["spark", "spark-blocks"], 2)
         yield against("Dask bag / jobs/wordcount.py, 100 MB", seconds, ["dask", "dask-blocks"], 2)
+        bound = ratios(min(seconds["dask"], seconds["dask-blocks"], key=median), seconds["pool"])
+        yield Figure(
+            "Dask bag / the same map in a bare process pool", bound, f"{median(seconds['pool']):.2f} s"
+        )

@@ -7,6 +7,7 @@ import json
 import re
 import sys
 from collections import Counter
+from functools import partial
 from operator import add
 
 WORD = r"\p{L}(?:[\p{L}\p{M}]|'\p{L})*"
@@ -87,6 +88,23 @@ def dask(path, by_block):
     else:
         counts = lines.map(of_line).flatten().frequencies()
     listing(counts.compute(num_workers=2, chunksize=1))
+
+
+def pool(path):
+    """No framework at all: the same map in two forked processes."""
+    import multiprocessing
+
+    with multiprocessing.get_context("fork").Pool(2) as workers:
+        listing(added(workers.map(partial(of_half, path), (0, 1))))
+
+
+def of_half(path, half):
+    counts = Counter()
+    with open(path, "rb") as file:
+        for number, block in enumerate(iter(lambda: file.read(1 << 20) + file.readline(), b"")):
+            if number % 2 == half:
+                counts.update(plain_words(block.decode().lower()))
+    return counts
 
 
 def added(counters):
