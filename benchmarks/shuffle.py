@@ -47,7 +47,8 @@ def dasks_sums(spread):
     tries = []
     for workers, threads in (1, 2), (2, 1):
         cluster = {"n_workers": workers, "threads_per_worker": threads, "processes": workers > 1}
-        with Client(**cluster, host="127.0.0.1", dashboard_address=None, silence_logs=50, memory_limit=0):
+        cluster |= {"host": "127.0.0.1"} if workers > 1 else {}  # threads talk within the process
+        with Client(**cluster, dashboard_address=None, silence_logs=50, memory_limit=0):
             for partitions in 2, 8:
                 groups = np.arange(PARTS).reshape(partitions, -1).tolist()
                 data = dask.dataframe.from_map(
