@@ -1,8 +1,26 @@
 """Readers, to pass to ``Driver.cache``, and result files. Nothing here knows of MPI."""
 
+from mpimr.io.distance_files import distances
+from mpimr.io.graphs.plan import graph, vertex_weights
+from mpimr.io.reserved import Reserved, reserving
 from mpimr.io.results import check_output, replacing, write_result
+from mpimr.io.sequence_files import sequences
 from mpimr.io.tables.plan import table
 from mpimr.io.text_files import text
 from mpimr.io.whole_files import files, read_bytes
 
-__all__ = ["check_output", "files", "read_bytes", "replacing", "table", "text", "write_result"]
+__all__ = [
+    "Reserved",
+    "check_output",
+    "distances",
+    "files",
+    "graph",
+    "read_bytes",
+    "replacing",
+    "reserving",
+    "sequences",
+    "table",
+    "text",
+    "vertex_weights",
+    "write_result",
+]

@@ -53,7 +53,7 @@ def refuse_binary(path: str, sample: bytes) -> None:
 def as_text(stream: Stream, encoding: str | None) -> Text:
     """Present a table's file in an encoding that its parser can read as ASCII."""
     sample = stream.read(0, 64 << 10)
-    name = codec_name(encoding or _guess(sample))
+    name = codec_name(encoding or guess_encoding(sample))
     if name not in _ASCII_SAFE:
         stream, name = dataclasses.replace(stream, recode=name), "utf-8"
         sample = stream.read(0, 1 << 10)
@@ -61,7 +61,7 @@ def as_text(stream: Stream, encoding: str | None) -> Text:
     return Text(stream, name, len(codecs.BOM_UTF8) if sample.startswith(codecs.BOM_UTF8) else 0)
 
 
-def _guess(sample: bytes) -> str:
+def guess_encoding(sample: bytes) -> str:
     found, _ = self_evident(sample)
     try:
         codecs.getincrementaldecoder("utf-8")().decode(sample)

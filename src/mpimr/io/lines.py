@@ -37,6 +37,10 @@ class Probe:
     start: int
     stop: int
 
+    @property
+    def source(self) -> str:
+        return self.stream.path
+
     def survey(self) -> Survey:
         quotes = lines = 0
         breaks: dict[int, tuple[int, int]] = {}

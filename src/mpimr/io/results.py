@@ -17,8 +17,8 @@ from mpimr._errors import InputError
 
 FORMAT_VERSION = 1
 
-_HDF5_ENDINGS = (".h5", ".hdf5")
-_ENDINGS = (*_HDF5_ENDINGS, ".csv", ".npy")
+HDF5_ENDINGS = (".h5", ".hdf5")
+_ENDINGS = (*HDF5_ENDINGS, ".csv", ".npy")
 _CSV_CELLS = 1 << 18  # formatted at a time
 _NPY_BYTES = 8 << 20
 
@@ -81,8 +81,8 @@ def write_result(
     """
     check_output(path)
     kind = Path(path).suffix.lower()
-    sources = {name: array if isinstance(array, Blocks) else _Whole(array) for name, array in arrays.items()}
-    if kind not in _HDF5_ENDINGS and len({source.shape[0] for source in sources.values()}) != 1:
+    sources = {name: array if isinstance(array, Blocks) else Whole(array) for name, array in arrays.items()}
+    if kind not in HDF5_ENDINGS and len({source.shape[0] for source in sources.values()}) != 1:
         raise InputError(f"{path}: a {kind} file holds one array, or columns of one length; use .h5")
     for name, source in sources.items():
         fields = [source.dtype[field] for field in source.dtype.names or ()]
@@ -91,8 +91,8 @@ def write_result(
                 f"{path}: {name} holds {source.dtype} values; only numbers and text can be written"
             )
     with replacing(path) as aside:
-        if kind in _HDF5_ENDINGS:
-            _write_hdf5(aside, sources, attributes or {})
+        if kind in HDF5_ENDINGS:
+            write_hdf5(aside, sources, attributes or {})
         else:
             with open(aside, "wb") as file:
                 if kind == ".npy":
@@ -103,7 +103,7 @@ def write_result(
                     )
 
 
-class _Whole:
+class Whole:
     def __init__(self, array: NDArray[Any]) -> None:
         self._array = np.atleast_1d(array)
         self.shape, self.dtype = self._array.shape, self._array.dtype
@@ -124,7 +124,7 @@ def _side_by_side(sources: Mapping[str, Blocks], most_rows: int) -> Iterator[lis
         ready, left = [block[rows:] for block in ready], left - rows
 
 
-def _write_hdf5(path: Path, sources: Mapping[str, Blocks], attributes: Mapping[str, Any]) -> None:
+def write_hdf5(path: Path, sources: Mapping[str, Blocks], attributes: Mapping[str, Any]) -> None:
     import h5py
 
     # Nobody else knows this file's name yet, and many cluster file systems have no locks.

@@ -7,22 +7,24 @@ the first at or after its end, so neighbours agree on the cut without asking eac
 import codecs
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import AnyStr, Literal
 
 import numpy as np
 
 from mpimr._errors import InputError
 from mpimr.io.compression import DamageError
-from mpimr.io.encoding import codec_name, refuse_binary, self_evident
+from mpimr.io.encoding import codec_name, guess_encoding, refuse_binary, self_evident
 from mpimr.io.paths import Paths, as_list, expand
 from mpimr.io.reader import Block, Plan, Reader, Scan, default_partitions, even_cuts, share_out
 from mpimr.io.streams import SALVAGE, Stream
 
 _SAMPLE_BYTES = 64 << 10
 _CHECK_BYTES = 4 << 20
+_GUESS = "guess"
 # In these, what a byte means depends on earlier lines, so a file cannot be cut.
 _STATEFUL = re.compile("iso2022|utf-7|hz|idna|punycode|.*escape")
 
@@ -46,8 +48,18 @@ def text(
     """
     if errors not in ("strict", "replace"):
         raise InputError(f"errors must be 'strict' or 'replace', not {errors!r}")
-    names = encoding.split(",") if isinstance(encoding, str) else encoding or ()
-    return Text(as_list(paths), tuple(codec_name(name.strip()) for name in names), errors, as_bytes)
+    return Text(as_list(paths), _encodings(encoding), errors, as_bytes)
+
+
+def _encodings(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(
+        codec_name(name.strip()) for name in (given.split(",") if isinstance(given, str) else given or ())
+    )
+
+
+def encodings_for_data(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    """Where text is only the names in a file of data, the default is that of tables: a guess."""
+    return _encodings(given) or (_GUESS,)
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,9 @@ class Text(Reader):
 
     def plan(self, partitions: int | None, scan: Scan) -> Plan:
         paths, _ = expand(self.paths, ())
-        files: list[_File] = scan(partial(_describe, self.encodings, self.errors, self.as_bytes), paths)
+        files: list[TextFile] = scan(
+            partial(describe_text, self.encodings, self.errors, self.as_bytes), paths
+        )
         sizes = [file.stop - file.start for file in files]
         # A quarter as many as a table gets: the longer a block, the fewer pairs its words combine to.
         counts = share_out(partitions or default_partitions(sum(sizes) // 16), sizes)
@@ -70,7 +84,7 @@ class Text(Reader):
 
 
 @dataclass(frozen=True)
-class _File:
+class TextFile:
     stream: Stream
     encoding: str  # with its byte order, if it has one
     errors: str
@@ -78,14 +92,20 @@ class _File:
     start: int  # after the byte order mark
     stop: int
 
-    def cut(self, count: int) -> list["_Piece"]:
+    def cut(self, count: int) -> list["TextPiece"]:
         unit = len("\n".encode(self.encoding))
         units = -((self.start - self.stop) // unit)
         count = 1 if _STATEFUL.match(self.encoding) else max(min(count, units), 1)
         return [
-            _Piece(self, self.start + a * unit, min(self.start + b * unit, self.stop))
+            TextPiece(self, self.start + a * unit, min(self.start + b * unit, self.stop))
             for a, b in even_cuts(units, count)
         ]
+
+    def numbered_lines(self) -> Iterator[tuple[int, str]]:
+        """Each line with its number, from 1, read a little at a time."""
+        blocks = (piece.read() for piece in TextPiece(self, self.start, self.start).following())
+        texts = (block.value.decode() if self.as_bytes else block.value for block in blocks)
+        return enumerate((line for text in texts if text for line in text.removesuffix("\n").split("\n")), 1)
 
     def next_line(self, start: int, stop: int) -> int | None:
         """Where the first line break that begins in ``start:stop`` ends."""
@@ -136,8 +156,8 @@ class _File:
 
 
 @dataclass(frozen=True)
-class _Piece:
-    file: _File
+class TextPiece:
+    file: TextFile
     start: int
     stop: int
 
@@ -148,6 +168,19 @@ class _Piece:
     @property
     def size(self) -> int:
         return self.stop - self.start
+
+    def following(self) -> Iterator["TextPiece"]:
+        """Pieces for the rest of the file, small at first."""
+        start, step = self.stop, self.file.stop if _STATEFUL.match(self.file.encoding) else 16 << 10
+        while start < self.file.stop:
+            yield TextPiece(self.file, start, min(start + step, self.file.stop))
+            start, step = start + step, min(2 * step, _CHECK_BYTES)
+
+    def first_line(self) -> int:
+        """The number of the piece's first line, from 1. Reads all that is before it, so it is for errors."""
+        cuts = pairwise([*range(self.file.start, self.start, _CHECK_BYTES), self.start])
+        texts = (TextPiece(self.file, *cut).read().value for cut in cuts)
+        return 1 + sum(text.count(b"\n" if self.file.as_bytes else "\n") for text in texts)
 
     def read(self) -> Block:
         file = self.file
@@ -176,16 +209,18 @@ def _is_utf8(raw: bytes) -> bool:
     return True
 
 
-def _describe(encodings: tuple[str, ...], errors: str, as_bytes: bool, path: str) -> _File:
+def describe_text(encodings: tuple[str, ...], errors: str, as_bytes: bool, path: str) -> TextFile:
     stream = dataclasses.replace(Stream.of(path), salvage=errors == "replace")
     try:
         sample, size = stream.read(0, _SAMPLE_BYTES), stream.size()
     except DamageError as error:
         raise InputError(f"{error}; {SALVAGE}") from None
     found, start = self_evident(sample)
+    if encodings == (_GUESS,):
+        encodings = (guess_encoding(sample),)
     if start or not encodings:
         encodings = (found or "utf-8",)
-    files = [_File(stream, _ordered(name, found), errors, as_bytes, start, size) for name in encodings]
+    files = [TextFile(stream, _ordered(name, found), errors, as_bytes, start, size) for name in encodings]
     file = next((file for file in files[:-1] if file.decodes()), files[-1])
     if errors == "strict" and len("\n".encode(file.encoding)) == 1:
         refuse_binary(path, sample)

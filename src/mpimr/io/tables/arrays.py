@@ -17,6 +17,8 @@ from mpimr.io.streams import Stream, reading
 from mpimr.io.tables.base import TEXT, Cells, Column, Options, TableFile, as_labels
 from mpimr.io.tables.selection import listing
 
+_MOST_COLUMNS = 1_000_000
+
 
 @dataclass(frozen=True)
 class _Npy(TableFile):
@@ -24,6 +26,10 @@ class _Npy(TableFile):
     dtype: np.dtype[Any]
     width: int
     fortran: bool
+
+    @property
+    def is_one_array(self) -> bool:
+        return self.dtype.names is None
 
     def read(self, span: Span, numbers: Sequence[int], text: int | None) -> Cells:
         if self.fortran:
@@ -61,9 +67,14 @@ def describe_npy(stream: Stream, options: Options) -> TableFile:
 @dataclass(frozen=True)
 class _Hdf5(TableFile):
     dataset: str
+    records: bool
+
+    @property
+    def is_one_array(self) -> bool:
+        return not self.records
 
     def read(self, span: Span, numbers: Sequence[int], text: int | None) -> Cells:
-        with _open_hdf5(self.stream) as file:
+        with open_hdf5(self.stream) as file:
             rows = file[self.dataset][span.start : span.stop]
         return _cells(self, rows[:, None] if rows.ndim == 1 else rows, numbers, text)
 
@@ -71,7 +82,7 @@ class _Hdf5(TableFile):
 def describe_hdf5(stream: Stream, options: Options) -> TableFile:
     import h5py
 
-    with _open_hdf5(stream) as file:
+    with open_hdf5(stream) as file:
         found: dict[str, Any] = {}
         file.visititems(
             lambda name, item: found.update({name: item}) if isinstance(item, h5py.Dataset) else None
@@ -95,11 +106,13 @@ def describe_hdf5(stream: Stream, options: Options) -> TableFile:
         names = file.attrs.get("columns", ()) if "format_version" in file.attrs and item.ndim == 2 else ()
         if np.shape(names) == (len(columns),):  # one of mpimr's own results
             columns = [column._replace(name=str(own)) for column, own in zip(columns, names, strict=True)]
-        return _Hdf5(stream, columns, min(options.skip_rows, len(item)), len(item), name)
+        return _Hdf5(
+            stream, columns, min(options.skip_rows, len(item)), len(item), name, bool(item.dtype.names)
+        )
 
 
 @contextmanager
-def _open_hdf5(stream: Stream) -> Iterator[Any]:
+def open_hdf5(stream: Stream) -> Iterator[Any]:
     import h5py
 
     if not stream.seekable:
@@ -120,6 +133,10 @@ def _columns(where: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[C
         ]
     if dtype.kind not in "biuf":
         raise InputError(f"{where}: holds {dtype} values, not real numbers")
+    if math.prod(shape[1:]) > _MOST_COLUMNS:
+        raise InputError(
+            f"{where}: has {shape[1]:,} columns, above the limit of {_MOST_COLUMNS:,}; transpose it"
+        )
     return [Column(str(position), None, dtype.char == "f") for position in range(math.prod(shape[1:]))]
 
 

@@ -76,6 +76,11 @@ class TableFile(ABC):
     def sequential(self) -> bool:
         return not self.stream.seekable
 
+    @property
+    def is_one_array(self) -> bool:
+        """Whether it is a 2-D array of one type, which ``read`` can do without ``columns`` for."""
+        return False
+
     def probes(self, count: int) -> list[Probe]:
         """The byte ranges that workers must survey before ``spans`` can be called."""
         return []

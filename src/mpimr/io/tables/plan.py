@@ -25,7 +25,7 @@ _FORMATS: list[tuple[bytes, tuple[str, ...], Callable[[Stream, Options], TableFi
     (b"\x89HDF", (".h5", ".hdf5", ".hdf"), arrays.describe_hdf5),
     (b"PAR1", (".parquet", ".pq"), parquet.describe),
 ]
-_ENDINGS = {
+ENDINGS = {
     ".csv",
     ".tsv",
     ".txt",
@@ -64,9 +64,7 @@ def table(
         columns = [columns]
     if dtype is not None and np.dtype(dtype).kind not in "iuf":
         raise InputError(f"dtype must be a type of floats or integers, not {np.dtype(dtype)}")
-    delimiter = {"\\t": "\t", "tab": "\t", "space": " "}.get(delimiter or "", delimiter)
-    if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
-        raise InputError(f"the delimiter must be one ASCII character, 'tab' or 'space', not {delimiter!r}")
+    delimiter = checked_delimiter(delimiter)
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark must be '.' or ',', not {decimal!r}")
     return Table(
@@ -104,7 +102,7 @@ class Table(Reader):
         )
 
     def plan(self, partitions: int | None, scan: Scan) -> Plan:
-        paths, passed_over = expand(self.paths, _ENDINGS)
+        paths, passed_over = expand(self.paths, ENDINGS)
         described: list[TableFile] = scan(partial(_describe, self.options), paths)
         files = [file for file in described if file.stop > file.start]
         name = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
@@ -131,21 +129,33 @@ class Table(Reader):
         )
 
 
+def checked_delimiter(delimiter: str | None) -> str | None:
+    delimiter = {"\\t": "\t", "tab": "\t", "space": " "}.get(delimiter or "", delimiter)
+    if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
+        raise InputError(f"the delimiter must be one ASCII character, 'tab' or 'space', not {delimiter!r}")
+    return delimiter
+
+
 def _describe(options: Options, path: str) -> TableFile:
+    if not (stream := Stream.of(path)).read(0, 1):
+        raise InputError(f"{path}: the file is empty")
+    return describe_binary(options, path) or delimited.describe(stream, options)
+
+
+def describe_binary(options: Options, path: str) -> TableFile | None:
+    """``None`` if the file is text."""
     stream = Stream.of(path)
     start = stream.read(0, 8)
-    if not start:
-        raise InputError(f"{path}: the file is empty")
     if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise InputError(
             f"{path}: is a workbook or an archive (.xlsx, .npz, .zip); save the table as CSV or .npy"
         )
     by_content = [describe for magic, _, describe in _FORMATS if start.startswith(magic)]
     by_name = [describe for _, endings, describe in _FORMATS if ending(path) in endings]
-    describe = [*by_content, *by_name, delimited.describe][0]
+    describe = next(iter(by_content + by_name), None)
     if options.dataset is not None and describe is not arrays.describe_hdf5:
         raise InputError(f"{path}: is not an HDF5 file, so it has no data set {options.dataset!r}")
-    return describe(stream, options)
+    return None if describe is None else describe(stream, options)
 
 
 def _check_rows(name: str, kept: int, dropped: int) -> None:

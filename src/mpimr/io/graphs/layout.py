@@ -1,0 +1,193 @@
+"""Finding out from its first lines how a text file holds a graph."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
+
+from mpimr._errors import InputError
+from mpimr.io.graphs.base import Options
+from mpimr.io.graphs.columns import choose_columns, is_header
+from mpimr.io.tables.records import BLANKS, UnclosedQuoteError, looks_numeric, records
+from mpimr.io.text_files import TextFile
+
+_SAMPLE_ROWS = 200
+_COMMENT = re.compile(r"\s*(?:[#%]|$)")
+_WHOLE = re.compile(r"\+?[0-9]{1,20}(?:\.[0-9]*)?(?:[eE]\+?[0-9]{1,2})?")
+
+
+@dataclass(frozen=True)
+class Layout:
+    format: str
+    delimiter: str
+    columns: Sequence[int]  # of an edge list or a list of vertices
+    fields: int  # in a usual row
+    named: bool
+    skipped: int  # lines above the data
+    notes: Sequence[str] = ()
+    # Of Matrix Market: its ids are 1 to this, it has so many entries, and each may stand for its mirror too.
+    vertices: int | None = None
+    entries: int | None = None
+    symmetric: bool = False
+
+
+def as_id(cell: str) -> int | None:
+    """The value of a cell that is an unsigned 64-bit number, even if it was saved as a float."""
+    if cell.isascii() and cell.isdecimal() and len(cell) < 20:
+        return int(cell)
+    if not _WHOLE.fullmatch(cell):
+        return None
+    value = Decimal(cell)
+    rounded = "e" in cell.lower() and value >= 10 ** len(value.as_tuple().digits)  # as in 1.23E+15
+    return int(value) if value == int(value) and value < 2**64 and not rounded else None
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
+
+
+def cells_of(line: str, delimiter: str) -> list[str]:
+    """Without empty ones at the end. Raises ``UnclosedQuoteError``."""
+    if '"' in line:
+        cells = next((record.cells for record in records([line], delimiter)), [])
+    else:
+        cells = line.split() if delimiter == BLANKS else [cell.strip() for cell in line.split(delimiter)]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def find_layout(file: TextFile, options: Options) -> Layout:
+    path, lines = file.stream.path, file.numbered_lines()
+    first = next(file.numbered_lines(), (0, ""))[1]
+    if first.lower().startswith("%%matrixmarket"):
+        return _matrix_market(path, first.lower().split(), lines, options)
+    sample = list(islice(((at, line) for at, line in lines if not is_comment(line)), _SAMPLE_ROWS))
+    delimiter = options.delimiter or _find_delimiter([line for _, line in sample], options.format)
+    rows = [(at, cells) for at, line in sample if (cells := _sample_cells(path, at, line, delimiter))]
+    if not rows:
+        return Layout(
+            options.format,
+            delimiter,
+            [0, 1, 2][: 2 + options.weighted],
+            2,
+            False,
+            sample[-1][0] if sample else 0,
+        )
+    fields = Counter(len(cells) for _, cells in rows[len(rows) // 2 :]).most_common(1)[0][0]
+    top = _first_data_row([cells for _, cells in rows], fields, options)
+    header = rows[top - 1][1] if top and len(rows[top - 1][1]) >= fields else []
+    adjacency = options.format == "adjacency"
+    if options.format == "edges" and not header and options.columns is None:
+        _refuse_ragged(path, rows[top:])
+    columns = [] if adjacency else choose_columns(path, header or list(map(str, range(fields))), options)
+    id_columns = columns[:1] if options.format == "vertices" else columns[:2]
+    ids = [
+        cell.removesuffix(":") if adjacency else cell
+        for _, cells in rows[top:]
+        for at, cell in enumerate(cells)
+        if cell and (adjacency or at in id_columns)
+    ]
+    words = sum(as_id(cell) is None for cell in ids)
+    named = options.names or words > 0.2 * len(ids)  # a stray word among numbers is an error, not a name
+    notes = []
+    if titles := top - bool(header):
+        notes.append(
+            f"{path}: passed over {titles} title row{'s' * (titles > 1)}, up to line {rows[titles - 1][0]}"
+        )
+    if named and not top and options.header is None and options.format == "edges":
+        notes.append(f"{path}, line {rows[0][0]}: taken as a link; if it is a header, give --header")
+    return Layout(
+        options.format, delimiter, columns, fields, named, rows[top - 1][0] if top else rows[0][0] - 1, notes
+    )
+
+
+def _sample_cells(path: str, at: int, line: str, delimiter: str) -> list[str]:
+    try:
+        return cells_of(line, delimiter)
+    except UnclosedQuoteError:
+        raise InputError(f"{path}, line {at}: a quotation mark opens here and never closes") from None
+
+
+def _find_delimiter(lines: list[str], format: str) -> str:
+    bare = [re.sub(r'"[^"]*"', "x", line).strip() for line in lines]
+    if format == "adjacency" and not re.search(r"[^\d\s:]", "".join(bare)):
+        return BLANKS
+    for delimiter in "\t;|,":
+        cut = [line for line in bare if delimiter in line]
+        if len(cut) > len(bare) * (0.2 if format == "adjacency" else 0.6):
+            # With a decimal comma in the weights, the ids are still parted by blanks.
+            decimal = delimiter == "," and all(
+                re.fullmatch(r"\S+[^\s,]?\s+[^\s,]+\s+\d+,\d+", line) for line in cut
+            )
+            if not (decimal and "," not in "".join(line.split()[0] for line in cut)):
+                return delimiter
+    return (
+        "\t"
+        if format == "vertices"
+        and not all(as_id(line.partition(" ")[0]) is not None for line in bare[1:] or bare)
+        else BLANKS
+    )
+
+
+def _first_data_row(rows: list[list[str]], fields: int, options: Options) -> int:
+    """The number of rows that are titles or the header."""
+    if options.header is False:
+        return 0
+    if options.format == "adjacency":
+        return int(bool(options.header))
+    if (
+        known := next((at for at, cells in enumerate(rows[:10]) if is_header(cells, options)), None)
+    ) is not None:
+        return known + 1
+    usual = rows[len(rows) // 2 :]
+    numeric = [
+        at for at in range(fields) if all(at < len(cells) and looks_numeric(cells[at]) for cells in usual)
+    ]
+    if not all(map(looks_numeric, usual[0][:2])):  # where ids are names, only a later column can tell
+        numeric = [at for at in numeric if at > 1 or len(usual) > 3]
+    top = 0
+    while top < len(rows) - 1:
+        cells = rows[top]
+        if any(looks_numeric(cells[at]) for at in numeric if at < len(cells)) or (
+            not numeric and len(cells) >= min(fields, 2)
+        ):
+            break
+        top += 1
+    if top == 0 and len(rows[0]) > 2 and rows[0][0] == "":  # pandas, with an index and no names
+        return 1
+    return top + bool(options.header and not (top and len(rows[top - 1]) >= fields))
+
+
+def _refuse_ragged(path: str, rows: list[tuple[int, list[str]]]) -> None:
+    """An adjacency list would else be read as an edge list, without most of its links."""
+    plain = [(at, cells) for at, cells in rows if all(as_id(cell) is not None for cell in cells)]
+    for at, cells in plain:
+        if len(cells) != len(plain[0][1]):
+            raise InputError(
+                f"{path}, line {at}: has {len(cells)} fields, but line {plain[0][0]} has {len(plain[0][1])}; "
+                "if these are lists of neighbours, give --format adjacency"
+            )
+
+
+def _matrix_market(
+    path: str, banner: list[str], lines: Iterator[tuple[int, str]], options: Options
+) -> Layout:
+    _, _, storage, field, symmetry = [*banner, "", "", "", ""][:5]
+    at, line = next(((at, line) for at, line in lines if not is_comment(line)), (1, ""))
+    sizes = [as_id(cell) for cell in line.split()]
+    if storage != "coordinate" or len(sizes) != 3 or None in sizes:
+        raise InputError(
+            f"{path}: a graph in Matrix Market is in coordinate form, with a line of three sizes"
+        )
+    if sizes[0] != sizes[1] or (sizes[0] or 0) >= 2**31:
+        raise InputError(
+            f"{path}: the matrix of a graph is square, with under 2^31 rows, not {sizes[0]} by {sizes[1]}"
+        )
+    if options.weighted and (field == "complex" or symmetry == "skew-symmetric"):
+        raise InputError(f"{path}: a {field} {symmetry} matrix has no weights that are real and not negative")
+    fields = {"pattern": 2, "complex": 4}.get(field, 3)
+    columns = [0, 1, 2] if options.weighted and fields > 2 else [0, 1]
+    return Layout("edges", BLANKS, columns, fields, False, at, (), sizes[0], sizes[2], symmetry != "general")

@@ -1,0 +1,132 @@
+import gzip
+
+import h5py
+import numpy as np
+import pytest
+
+import mpimr
+
+BIG = 2**64 - 1
+
+
+@pytest.fixture(autouse=True, params=["python", "arrow"])
+def parsers(request, monkeypatch):
+    if request.param == "arrow":
+        monkeypatch.setattr("mpimr.io.graphs.text._SMALLEST_FOR_ARROW", 1)
+
+
+def read(path, partitions=1, **options):
+    """The ids, and the links with their ids and perhaps their weights."""
+
+    def main(mr):
+        data = mr.cache(mpimr.io.graph(path, **options), partitions=partitions)
+        sources, targets, *weights = map(np.concatenate, zip(*data.collect(), strict=True))
+        columns = data.ids[sources], data.ids[targets], *weights
+        return data.ids.tolist(), list(zip(*(column.tolist() for column in columns), strict=True))
+
+    return mpimr.run(main, workers=0)
+
+
+@pytest.mark.parametrize("partitions", [1, 3, 100])
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"# Nodes: 3\n# FromNodeId\tToNodeId\n7\t{BIG}\t1.5\r\n\r\n{BIG}\t0\t2\r\n0\t7\t0\r\n",
+        f"% KONECT\n  7   {BIG} 1.5 \n{BIG} 0\t2\n# among them\n0 007 0",
+        f"\ufeffA graph\n\nvon;nach;w\r7;{BIG};1,5\r{BIG};0;2\r;;\r0;7;0\r",
+        f'"weight","Target","type","Source"\n1.5,"{BIG}",x,7\n2,0,"y,z",{BIG}\n0,7,,0\n',
+        f",a,b,c\n0,7,{BIG},1.5\n1,{BIG},0,2\n2,0,7,0\n",
+        f"7.0,{BIG},1.5,\n{BIG},0.000000000000000000e+00,2,\n0,7.000000000000000000e+00,0,\n",
+    ],
+    ids=["snap", "blanks", "german", "named columns", "pandas", "floats"],
+)
+def test_edge_lists(write, content, partitions):
+    links = [(7, BIG, 1.5), (BIG, 0, 2), (0, 7, 0)]
+    for encoded in content.encode(), gzip.compress(content.lstrip("\ufeff").encode("utf-16")):
+        assert read(write(encoded), partitions, weighted=True) == ([0, 7, BIG], links)
+    assert read(write(encoded), partitions)[1] == [link[:2] for link in links]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ('from,to\nJon Snow,Zoë\nZoë,"7"\n', {}),
+        ("Jon Snow\tZoë\nZoë\t7\n", {}),
+        ('"Jon Snow" Zoë\nZoë 7\n', {}),
+        ("who,whom\nJon Snow, Zoë\nZoë,7\n", {"header": True}),
+        ("when,whom,who\n1,Zoë,Jon Snow\n2,7,Zoë\n", {"columns": ["who", "whom"]}),
+        ("who;whom;times\nJon Snow;Zoë;3\nZoë;7;1\n".encode("cp1252"), {}),
+    ],
+)
+def test_names(write, content, options):
+    assert read(write(content), 2, **options) == (
+        ["7", "Jon Snow", "Zoë"],
+        [("Jon Snow", "Zoë"), ("Zoë", "7")],
+    )
+
+
+def test_adjacency_lists_and_vertices(write):
+    for content in "1 2 3\n4\n3 3 1\n", "1: 2 3\n4:\n3 : 3 1", "1,2,3\n4,,\n3,3,1\n", "1\t2 3\n4\n3\t3 1\n":
+        assert read(write(content), 3, format="adjacency") == ([1, 2, 3, 4], [(1, 2), (1, 3), (3, 3), (3, 1)])
+    ids, links = read(write("1 2\n2 2\n"), undirected=True, vertices=write("id\n9\n1\n", "vertices"))
+    assert (ids, links) == ([1, 2, 9], [(1, 2), (2, 2), (2, 1)])
+    assert read(write("01 1\n"), names=True, vertices=write("New York\n", "vertices"))[0] == [
+        "01",
+        "1",
+        "New York",
+    ]
+
+
+def test_matrix_market(write):
+    path = write("%%MatrixMarket matrix coordinate real symmetric\n% a comment\n\n4 4 2\n2 1 .5\n3 3 2\n")
+    for partitions in 1, 40:
+        ids, links = read(path, partitions, weighted=True)
+        assert (ids, sorted(links)) == ([1, 2, 3, 4], [(1, 2, 0.5), (2, 1, 0.5), (3, 3, 2)])
+
+
+def test_arrays(tmp_path):
+    links = [(BIG, 2**53 + 1), (3, BIG)]
+    np.save(tmp_path / "a.npy", np.array(links, np.uint64))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["edges"] = np.array(
+            [(0.5, b, a) for a, b in links], [("weight", "f4"), ("dst", "u8"), ("src", "u8")]
+        )
+    assert read(tmp_path / "a.npy", 3)[1] == links
+    assert read(tmp_path / "a.h5", weighted=True)[1] == [(*link, 0.5) for link in links]
+    for array, message in (
+        ([[1, -2]], "-2 is not an id"),
+        ([[1, 2.0**53]], "stored exactly"),
+        (np.ones((2, 9)), "transpose"),
+    ):
+        np.save(tmp_path / "a.npy", array)
+        with pytest.raises(mpimr.InputError, match=message):
+            read(tmp_path / "a.npy")
+
+
+ROWS = "1 2 1\n" * 300
+MARKET = "%%MatrixMarket matrix coordinate pattern general\n"
+
+
+@pytest.mark.parametrize("partitions", [1, 9])
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"{ROWS}3 x 1\n", "line 301: 'x' is not an id.*--names"),
+        (f"1 2 1\n3 0x1F 1\n{ROWS}", "line 2: '0x1F' is not an id"),
+        (f"{ROWS}3 {BIG + 1} 1\n", "line 301: '18446744073709551616' is not an id"),
+        (f"{ROWS}3 1.23E+15 1\n", "line 301: '1.23E.15' is not an id"),
+        (f"{ROWS}3 4 -1\n", "line 301: '-1' is not a weight"),
+        (f"{ROWS}3 4 nan\n", "line 301: 'nan' is not a weight"),
+        (f"{ROWS}3", "line 301: ragged row: 1 field, not 3"),
+        ("1 2 3\n2 3\n3 1 2\n", "line 2: .*--format adjacency"),
+        ("1 2\n", "too few for a weight"),
+        ("# nothing\n", "the graph has 0 vertices"),
+        (f"{MARKET}3 3 2\n1 2\n", "announces 2 entries, but has 1"),
+        (f"{MARKET}3 3 1\n1 4\n", "line 3: 4 lies outside"),
+        (f"{MARKET}3 4 1\n1 2\n", "is square"),
+    ],
+    ids=lambda value: value[-18:] if isinstance(value, str) else None,
+)
+def test_faults(write, content, message, partitions):
+    with pytest.raises(mpimr.InputError, match=message):
+        read(write(content), partitions, weighted=True)
