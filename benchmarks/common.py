@@ -1,6 +1,8 @@
 """What the benchmarks share: figures with targets, timing, and input."""
 
+import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -53,6 +55,14 @@ def ratios(above, below):
 def output_of(*words, **options):
     words = ["timeout", str(TIME_LIMIT), *map(str, words)]
     return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def shared(name):
+    """A file or a folder of the public data sets."""
+    path = Path(os.environ.get("MPIMR_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"), name)
+    if not path.exists():
+        sys.exit(f"there is no {path}; set MPIMR_TEST_DATA to the folder of the public data sets")
+    return path
 
 
 def memory(field):

@@ -10,8 +10,19 @@ import platform
 import sys
 from importlib.metadata import version
 
-NAMES = ["rounds", "kmeans", "footprint", "startup", "wordcount", "shuffle", "schedules"]
-TEXT_PEERS = "polars", "duckdb", "pyspark"
+NAMES = [
+    "rounds",
+    "kmeans",
+    "footprint",
+    "startup",
+    "wordcount",
+    "shuffle",
+    "schedules",
+    "pagerank",
+    "swg",
+    "mds",
+]
+PEERS = "polars", "duckdb", "pyspark", "networkit", "igraph", "parasail"
 
 
 def report(name):
@@ -36,7 +47,7 @@ if __name__ == "__main__":
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     versions = (
         f"{name} {version(name)}"
-        for name in ("mpi4py", "numpy", "numba", "scikit-learn", "distributed", *TEXT_PEERS)
+        for name in ("mpi4py", "numpy", "numba", "scikit-learn", "distributed", *PEERS)
     )
     print(f"Python {platform.python_version()}", *versions, sep=", ", flush=True)
     outcomes = [passes(name) for name in sys.argv[1:] or NAMES]

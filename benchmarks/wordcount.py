@@ -8,10 +8,9 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from common import Figure, output_of, ratios, timed
+from common import Figure, output_of, ratios, shared, timed
 
 HERE = Path(__file__).parent
-BOOKS = Path(os.environ.get("MPIMR_TEST_DATA", HERE.parents[1] / "shared" / "data"), "text")
 REPEATS = 3
 MB = 10**6
 
@@ -19,10 +18,8 @@ MB = 10**6
 def write_corpus(path, size, invented=0):
     """The books' lines, shuffled again and again. Each line may also get one of so many invented words."""
     lines = []
-    for book in sorted(BOOKS.glob("*.txt")):
+    for book in sorted(shared("text").glob("*.txt")):
         lines += book.read_text("latin-1" if book.stem.endswith("-8") else "utf-8-sig").splitlines()
-    if not lines:
-        sys.exit(f"no books in {BOOKS}; set MPIMR_TEST_DATA to a folder with text/*.txt")
     rng, letters = random.Random(0), str.maketrans("0123456789", "qzxjkvwybg")
     with open(path, "wb") as file:
         while file.tell() < size:

@@ -28,9 +28,22 @@ def links(rng):
     return rng.integers(3_000, size=(1_800, 2))
 
 
+def repeats(rng):
+    """FASTA of three families of 30 copies. They descend from one ancestor of 200 bases."""
+
+    def mutated(bases, rate):
+        changed = np.where(rng.random(len(bases)) < rate, rng.choice(list("ACGT"), len(bases)), bases)
+        return changed.repeat(rng.choice(3, len(bases), p=[rate / 10, 1 - rate / 5, rate / 10]))
+
+    ancestor = rng.choice(list("ACGT"), 200)
+    founders = {family: mutated(ancestor, 0.1) for family in "abc"}
+    return "".join(f">{f}{n}\n{''.join(mutated(founders[f], 0.04))}\n" for n in range(30) for f in founders)
+
+
 if __name__ == "__main__":
     np.savetxt(HERE / "blobs.csv", blobs(np.random.default_rng(1)), "%.3f", ",", header="x,y", comments="")
     np.savetxt(HERE / "links.csv", links(np.random.default_rng(3)), "%d", ",", header="a,b", comments="")
+    (HERE / "repeats.fa").write_text(repeats(np.random.default_rng(4)))
     np.savetxt(
         HERE / "outcomes.csv",
         outcomes(np.random.default_rng(2)),

@@ -69,3 +69,28 @@ def link_pairs(folder, raw=False):
 
 def encrypted(lines, shift=5, encoding="utf-8"):
     return b"".join(bytes((byte + shift) % 256 for byte in line.encode(encoding)) + b"\n" for line in lines)
+
+
+def local_alignment(a, b, matrix, gap_open, gap_extend):
+    """Score and distance by Gotoh's three tables and a traceback, straight from the definition."""
+    rows, columns, lowest = len(a) + 1, len(b) + 1, -(10**9)
+    best, up, left = ([[fill] * columns for _ in range(rows)] for fill in (0, lowest, lowest))
+    score, end = 0, (0, 0)
+    for i in range(1, rows):
+        scores = {letter: int(matrix[a[i - 1], letter]) for letter in set(b)}
+        for j in range(1, columns):
+            up[i][j] = max(best[i - 1][j] - gap_open, up[i - 1][j] - gap_extend)
+            left[i][j] = max(best[i][j - 1] - gap_open, left[i][j - 1] - gap_extend)
+            best[i][j] = max(0, best[i - 1][j - 1] + scores[b[j - 1]], up[i][j], left[i][j])
+            if best[i][j] > score:
+                score, end = best[i][j], (i, j)
+    (i, j), table, same, length = end, best, 0, 0
+    while table is not best or best[i][j] > 0:
+        if table is best and best[i][j] != best[i - 1][j - 1] + matrix[a[i - 1], b[j - 1]]:
+            table = up if best[i][j] == up[i][j] else left
+        before = i - (table is not left), j - (table is not up)
+        same, length = same + (table is best and a[i - 1] == b[j - 1]), length + 1
+        if table[i][j] == best[before[0]][before[1]] - gap_open:
+            table = best
+        i, j = before
+    return score, 1 - same / length if length else 1

@@ -21,7 +21,7 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
 
 
 def helper(fn: Function) -> Function:
@@ -34,20 +34,24 @@ def array(dtype: Any, ndim: int, *, writable: bool = False) -> Any:
     return numba.types.Array(numba.from_dtype(dtype), ndim, "C", readonly=not writable)
 
 
-def compile_kernel(fn: Function, *argument_types: Any) -> Function:
-    """Compile ``fn`` for exactly these types, or load it from the cache."""
+def compile_kernel(fn: Function, *argument_types: Any, reorder: bool = False) -> Function:
+    """Compile ``fn`` for exactly these types, or load it from the cache.
+
+    With ``reorder``, sums of floats may be taken in any order, which lets their loops be vectorised.
+    """
+    options = _OPTIONS | ({"fastmath": {"reassoc", "contract", "nsz"}} if reorder else {})
     folder = _folder(f"{fn.__module__} {fn.__name__} {argument_types}")
     if folder is not None:
         # numba reads this setting when it makes a dispatcher, and the user's own kernels need it back.
         previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
             cached = _load_directly(fn, argument_types)
-            return cached or numba.njit([argument_types], cache=True, **_OPTIONS)(fn)  # type: ignore[no-any-return]
+            return cached or numba.njit([argument_types], cache=True, **options)(fn)  # type: ignore[no-any-return]
         except Exception:  # a damaged file or a full disk; any other fault recurs below
             shutil.rmtree(folder, ignore_errors=True)
         finally:
             numba.config.CACHE_DIR = previous
-    return numba.njit([argument_types], **_OPTIONS)(fn)  # type: ignore[no-any-return]
+    return numba.njit([argument_types], **options)(fn)  # type: ignore[no-any-return]
 
 
 def _load_directly(fn: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:

@@ -5,17 +5,29 @@ from typing import TYPE_CHECKING
 from mpimr._lazy import lazy_exports
 
 __all__ = [
+    "AnnealResult",
     "KMeansResult",
+    "MDSResult",
+    "PageRankResult",
     "ReverseIndex",
+    "SWGResult",
     "WordCounts",
+    "anneal",
     "kmeans",
+    "mds",
+    "pagerank",
     "reverse_index",
     "string_match",
+    "swg",
     "wordcount",
 ]
 
 if TYPE_CHECKING:
+    from mpimr.apps._anneal.fit import AnnealResult, anneal
     from mpimr.apps._kmeans.fit import KMeansResult, kmeans
+    from mpimr.apps._mds.fit import MDSResult, mds
+    from mpimr.apps._pagerank.run import PageRankResult, pagerank
+    from mpimr.apps._swg.run import SWGResult, swg
     from mpimr.apps._text.counts import WordCounts
     from mpimr.apps._text.reverse_index import ReverseIndex, reverse_index
     from mpimr.apps._text.string_match import string_match
@@ -24,6 +36,14 @@ else:
     __getattr__, __dir__ = lazy_exports(
         globals(),
         {
+            "AnnealResult": "mpimr.apps._anneal.fit",
+            "anneal": "mpimr.apps._anneal.fit",
+            "MDSResult": "mpimr.apps._mds.fit",
+            "mds": "mpimr.apps._mds.fit",
+            "PageRankResult": "mpimr.apps._pagerank.run",
+            "pagerank": "mpimr.apps._pagerank.run",
+            "SWGResult": "mpimr.apps._swg.run",
+            "swg": "mpimr.apps._swg.run",
             "KMeansResult": "mpimr.apps._kmeans.fit",
             "kmeans": "mpimr.apps._kmeans.fit",
             "ReverseIndex": "mpimr.apps._text.reverse_index",

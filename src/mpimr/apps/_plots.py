@@ -18,6 +18,18 @@ def check(path: PathLike | None, inputs: Iterable[str] = ()) -> None:
         mpimr.io.check_output(path, inputs, _ENDINGS)
 
 
+def colours(clusters: Any) -> Any:
+    """A colour for each of an array of cluster numbers."""
+    from matplotlib import colormaps
+
+    return colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])[clusters % 20]
+
+
+def label(text: str, most: int = 32) -> str:
+    """A name from the input, short enough to draw and without control characters."""
+    return repr(text if len(text) <= most else f"{text[: most // 2 - 1]}...{text[2 - most // 2 :]}")[1:-1]
+
+
 def save(figure: Any, path: PathLike) -> None:
     with mpimr.io.replacing(path) as aside, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # labels come from the input, in any script

@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import mpimr
-from mpimr.cli import data, doctor, kmeans, script, text
+from mpimr.cli import data, doctor, kmeans, mds, pagerank, script, swg, text
 from mpimr.launch.environment import is_first_rank
 
 app = typer.Typer(
@@ -16,7 +16,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("kmeans")(kmeans.command)
+app.command("kmeans")(kmeans.kmeans)
+app.command("anneal")(kmeans.anneal)
+app.command("pagerank")(pagerank.command)
+app.command("swg")(swg.command)
+app.command("mds")(mds.command)
 app.command("wordcount")(text.wordcount)
 app.command("reverse-index")(text.reverse_index)
 app.command("string-match")(text.string_match)

@@ -1,4 +1,4 @@
-"""``mpimr kmeans``: its options and its summary."""
+"""``mpimr kmeans`` and ``mpimr anneal``: their options and their summary."""
 
 import json
 from functools import partial
@@ -10,21 +10,22 @@ from mpimr.cli import kmeans_job, options
 
 _MOST_CLUSTERS, _MOST_COLUMNS = 20, 6  # in the summary
 
+Clusters = Annotated[int, Option("-k", "--clusters", metavar="K", help="The number of clusters.")]
+Centers = Annotated[str | None, Option(metavar="FILE", help="Write the centers alone: .h5, .csv or .npy.")]
 
-def command(
+
+def kmeans(
     tables: options.Tables,
-    k: Annotated[int, Option("-k", "--clusters", metavar="K", help="The number of clusters.")],
+    k: Clusters,
     init: Annotated[str | None, Option(metavar="FILE", help="Start from these K centers.")] = None,
-    max_iter: Annotated[int, Option(metavar="N", help="The most iterations.")] = 300,
+    max_iter: options.MaxIter = 300,
     tol: Annotated[
         float, Option(metavar="X", help="Stop when centers move this little, relative to the variance.")
     ] = 1e-4,
     seed: Annotated[int, Option(metavar="N", help="The seed of the random start.")] = 0,
     n_init: Annotated[int, Option(metavar="N", help="Keep the best of this many random starts.")] = 1,
     output: options.Output = None,
-    centers: Annotated[
-        str | None, Option(metavar="FILE", help="Write the centers alone: .h5, .csv or .npy.")
-    ] = None,
+    centers: Centers = None,
     as_json: options.Json = False,
     plot: options.Plot = None,
     quiet: options.Quiet = False,
@@ -43,17 +44,9 @@ def command(
 
     An .h5 result has the centers and the labels; a .csv or .npy result has the labels.
     """
-    table = {
-        "paths": tables,
-        "columns": options.column_list(columns),
-        "skip_rows": skip_rows,
-        "dataset": dataset,
-        "drop_missing": drop_missing,
-        "header": header,
-        "delimiter": delimiter,
-        "decimal": decimal,
-        "encoding": encoding,
-    }
+    table = options.table(
+        tables, columns, skip_rows, dataset, drop_missing, header, delimiter, decimal, encoding
+    )
     fit = {
         "k": k,
         "init": init,
@@ -64,7 +57,55 @@ def command(
         "plot": plot,
     }
     job = partial(
-        kmeans_job.main, table=table, partitions=partitions, fit=fit, output=output, centers=centers
+        kmeans_job.main,
+        job="kmeans",
+        table=table,
+        partitions=partitions,
+        fit=fit,
+        output=output,
+        centers=centers,
+    )
+    options.run_job(job, workers, quiet, json.dumps if as_json else _readable)
+
+
+def anneal(
+    tables: options.Tables,
+    k: Clusters,
+    cooling: Annotated[
+        float, Option(metavar="X", help="The factor by which the temperature falls in a step.")
+    ] = 0.9,
+    output: options.Output = None,
+    centers: Centers = None,
+    as_json: options.Json = False,
+    plot: options.Plot = None,
+    quiet: options.Quiet = False,
+    workers: options.Workers = None,
+    partitions: options.Partitions = None,
+    columns: options.Columns = None,
+    skip_rows: options.SkipRows = 0,
+    dataset: options.DatasetName = None,
+    drop_missing: options.DropMissing = False,
+    header: options.Header = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Cluster the rows of a table by deterministic annealing.
+
+    It needs no random start. The result is as for kmeans.
+    """
+    table = options.table(
+        tables, columns, skip_rows, dataset, drop_missing, header, delimiter, decimal, encoding
+    )
+    fit = {"k": k, "cooling": cooling, "plot": plot}
+    job = partial(
+        kmeans_job.main,
+        job="anneal",
+        table=table,
+        partitions=partitions,
+        fit=fit,
+        output=output,
+        centers=centers,
     )
     options.run_job(job, workers, quiet, json.dumps if as_json else _readable)
 

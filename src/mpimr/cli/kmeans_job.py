@@ -1,4 +1,4 @@
-"""What ``mpimr kmeans`` runs on rank 0. Apart from its options, so that ranks need not load typer."""
+"""What ``kmeans`` and ``anneal`` run on rank 0. Apart from their options, so ranks need not load typer."""
 
 import os
 from time import perf_counter
@@ -9,6 +9,7 @@ import mpimr
 
 def main(
     mr: "mpimr.Driver",
+    job: str,
     table: dict[str, Any],
     partitions: int | None,
     fit: dict[str, Any],
@@ -24,9 +25,9 @@ def main(
         mpimr.io.check_output(path)
     points = mr.cache(mpimr.io.table(**table), partitions=partitions)
     for path in results:
-        mpimr.io.check_output(path, [*points.sources, *filter(None, [fit["init"]])])
+        mpimr.io.check_output(path, [*points.sources, *filter(None, [fit.get("init")])])
 
-    result = mpimr.apps.kmeans(mr, points, **fit)
+    result = getattr(mpimr.apps, job)(mr, points, **fit)
     attributes = {"inertia": result.inertia, "iterations": result.iterations, "converged": result.converged}
     described = attributes | {"columns": points.columns}
     if output is not None:
@@ -38,7 +39,7 @@ def main(
     if centers is not None:
         mpimr.io.write_result(centers, {"centers": result.centers}, described, points.columns)
     return {
-        "job": "kmeans",
+        "job": job,
         "rows": len(result.labels),
         "dropped_rows": points.dropped_rows,
         "columns": points.columns,

@@ -25,6 +25,8 @@ Output = Annotated[
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 Plot = Annotated[str | None, Option(metavar="FILE", help="Draw a picture: .png, .pdf, .svg or .jpg.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress, notes or warnings.")]
+Top = Annotated[int, Option(metavar="N", min=0, help="Show this many; 0 shows all. A result file has all.")]
+MaxIter = Annotated[int, Option(metavar="N", help="The most iterations.")]
 Memory = Annotated[
     str | None,
     Option(metavar="SIZE", help="What a worker's shuffle may hold before it spills to disk, such as 200MB."),
@@ -85,6 +87,24 @@ def run_job(
     except OSError as error:  # such as a full disk, which is no fault in the code
         print(f"mpimr: cannot write: {' '.join(str(error).split())}", file=sys.stderr)
         raise Exit(1) from None
+
+
+def table(paths: list[str], columns: str | None, *more: Any) -> dict[str, Any]:
+    """The arguments of ``mpimr.io.table``, from a job's options in the order that they have above."""
+    names = "skip_rows", "dataset", "drop_missing", "header", "delimiter", "decimal", "encoding"
+    return {"paths": paths, "columns": column_list(columns), **dict(zip(names, more, strict=True))}
+
+
+def figures(own: dict[str, str], summary: dict[str, Any]) -> list[str]:
+    """The lines at the top of a summary."""
+    lines = list(own.items())
+    if "iterations" in summary:
+        lines.append(
+            ("iterations", f"{summary['iterations']} ({'' if summary['converged'] else 'not '}converged)")
+        )
+    return [
+        f"{label:12}{text}" for label, text in [*lines, *(("wrote", path) for path in summary["written"])]
+    ]
 
 
 def printable(text: str) -> str:

@@ -16,7 +16,6 @@ class _Errors(StrEnum):
     REPLACE = "replace"
 
 
-Top = Annotated[int, Option(metavar="N", min=0, help="Show this many; 0 shows all. A result file has all.")]
 Encodings = Annotated[
     str | None,
     Option(
@@ -30,7 +29,7 @@ _TEXTS = "Text files, globs, folders or partition files; plain or compressed."
 
 def wordcount(
     paths: Annotated[list[str], Argument(metavar="PATH...", help=_TEXTS)],
-    top: Top = 20,
+    top: options.Top = 20,
     ascii: Annotated[bool, Option("--ascii", help="A word is [A-Za-z][A-Za-z']*, as in Phoenix.")] = False,
     encoding: Encodings = None,
     errors: Errors = _Errors.STRICT,
@@ -57,7 +56,7 @@ def string_match(
     paths: Annotated[list[str], Argument(metavar="KEYS...", help=_TEXTS)],
     encrypted: Annotated[str, Option(metavar="FILE", help="The encrypted lines to look for.")],
     shift: Annotated[int, Option(metavar="N", help="What the cipher adds to each byte.")] = 5,
-    top: Top = 20,
+    top: options.Top = 20,
     encoding: Encodings = None,
     errors: Errors = _Errors.STRICT,
     output: options.Output = None,
@@ -90,7 +89,7 @@ def reverse_index(
         list[str], Argument(metavar="DIR...", help="HTML pages: folders, files, globs or partition files.")
     ],
     raw: Annotated[bool, Option("--raw", help="Keep each link as it is written.")] = False,
-    top: Top = 20,
+    top: options.Top = 20,
     output: options.Output = None,
     as_json: options.Json = False,
     plot: options.Plot = None,
@@ -115,8 +114,7 @@ def reverse_index(
 def _readable(figures: dict[str, str], listed: str, summary: dict[str, Any]) -> str:
     counts = [f"{count:,}" for count in summary["counts"]]
     width, more = max(map(len, counts), default=0), summary["distinct"] - len(counts)
-    lines = [f"{label:12}{summary[name]:,}" for name, label in figures.items()]
-    lines += [f"wrote       {path}" for path in summary["written"]]
+    lines = options.figures({label: f"{summary[name]:,}" for name, label in figures.items()}, summary)
     lines += [""] * bool(counts)
     lines += [
         f"{n:>{width}}  {options.printable(word)}" for n, word in zip(counts, summary[listed], strict=True)

@@ -49,6 +49,7 @@ def run_in_process(job: Job[Result]) -> Result:
     link = LocalLink()
     link.handler = Worker(link, _shuffle_memory(1)).handle
     rounds = Rounds(link, in_process=True)
+    link.listener = rounds.collect
     with Leftovers(on_rank=False) as leftovers:
         try:
             return _call_main(job, Driver(rounds, 0, job.quiet, job.terminal_columns, job.memory))

@@ -16,6 +16,7 @@ AGREE = "agree"  # adopt a form, and reduce that result in it
 COMBINE = "combine"  # fold with the user's own operation, and reply with the result
 EMIT = "emit"  # apply a function that yields pairs, and hold them by reducer
 REDUCE = "reduce"  # exchange those pairs among the workers, and reduce them
+REPORT = "report"  # begin or cease to send word of the tasks of a data set as they finish
 HOST = "host"  # reply with the name of the host
 RESET = "reset"  # forget a failed round, and all scratch
 NEWS = "news"  # nothing but the news
@@ -23,7 +24,8 @@ STOP = "stop"
 
 # The first item of a reply's head. FAILED is followed by a Failure, or by None from a worker that
 # stopped because the round was cancelled. WANT asks for the next task of a dynamic data set.
-DONE, FAILED, CLEAN, WANT = "done", "failed", "clean", "want"
+# FINISHED is followed by a number of tasks.
+DONE, FAILED, CLEAN, WANT, FINISHED = "done", "failed", "clean", "want", "finished"
 
 
 class News(NamedTuple):

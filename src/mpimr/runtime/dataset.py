@@ -3,9 +3,12 @@
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
+
+from numpy.typing import NDArray
 
 from mpimr._errors import InputError
 from mpimr.io.reader import Plan
@@ -64,6 +67,7 @@ class Dataset:
             self._free()
             raise
         self._all_vacant = False
+        self._ids: NDArray[Any] | None = parent._ids if parent else None
         self._keyed_by: Spec | None = None  # the shuffle that decided which partition a key belongs to
         if isinstance(recipe, Sourced):
             self._plan: Plan = recipe.plan
@@ -93,6 +97,11 @@ class Dataset:
     def columns(self) -> list[str] | None:
         """The names of a table's columns, without its target; else ``None``."""
         return list(self._plan.columns) if isinstance(self._recipe, Sourced) and self._plan.columns else None
+
+    @property
+    def ids(self) -> NDArray[Any] | None:
+        """A graph's ids, sorted, at the positions by which its links name them; else ``None``."""
+        return self._ids
 
     @property
     def sources(self) -> list[str]:
@@ -223,6 +232,16 @@ class Dataset:
         return Dataset(
             self._driver, recipe, lambda held: Built(conductor.keep(recipe.spec, *places, held)), self
         )
+
+    @contextmanager
+    def progress(self, name: str) -> Iterator[None]:
+        """Show under ``name`` how many tasks are done, while the block runs one round over this data."""
+        self._use()
+        self._rounds.ask(commands.REPORT, (self._number, True), [])
+        with self._driver._showing_tasks(name, self.partitions):
+            yield
+        if not self._released:
+            self._rounds.ask(commands.REPORT, (self._number, False), [])
 
     def collect(self) -> list[Any]:
         """Return a copy of every partition, in order."""

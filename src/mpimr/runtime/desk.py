@@ -16,6 +16,7 @@ from mpimr.transport.parcel import Parcel, pack, unpack_own
 
 # Between partitions, look this often for word that the round has failed elsewhere.
 _CANCEL_CHECK_SECONDS = 0.02
+_REPORT_SECONDS = 0.25
 
 
 class CancelledError(Exception):
@@ -37,6 +38,7 @@ class Share:
     partitions: dict[int, Partition] = field(default_factory=dict)
     pulled: Pulled | None = None  # instead of partitions
     agreements: dict[int, Any] = field(default_factory=dict)  # for each kind of fold
+    reporting: bool = False
 
 
 class Desk:
@@ -48,7 +50,8 @@ class Desk:
 
     def tasks(self, share: Share) -> Iterator[Partition]:
         """The partitions that this worker is to run in this round."""
-        return self.each(share.partitions.values() if share.pulled is None else self._pull(share.pulled))
+        tasks = self.each(share.partitions.values() if share.pulled is None else self._pull(share.pulled))
+        return self._reported(tasks) if share.reporting else tasks
 
     def each(self, partitions: Iterable[Partition]) -> Iterator[Partition]:
         """Make each partition in turn the current task."""
@@ -70,6 +73,15 @@ class Desk:
 
     def own_item(self, partition: Partition) -> Any:
         return unpack_own(self.own.pop(partition.task.index))
+
+    def _reported(self, tasks: Iterator[Partition]) -> Iterator[Partition]:
+        finished, due = 0, perf_counter() + _REPORT_SECONDS
+        for partition in tasks:
+            yield partition
+            finished += 1
+            if perf_counter() > due:
+                self.link.reply((commands.FINISHED, finished), [])
+                finished, due = 0, perf_counter() + _REPORT_SECONDS
 
     def _pull(self, pulled: Pulled) -> Iterator[Partition]:
         while True:

@@ -4,11 +4,14 @@ import gc
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from time import perf_counter
 from types import FunctionType
 from typing import Any, NoReturn, TypeVar, get_args
 
 from mpimr._errors import InputError, whole_number
+from mpimr.io.graphs.plan import Graph
 from mpimr.io.reader import Plan
 from mpimr.runtime import commands
 from mpimr.runtime.dataset import Dataset
@@ -17,6 +20,7 @@ from mpimr.runtime.loop import Loop, State, run_loop
 from mpimr.runtime.placement import Schedule
 from mpimr.runtime.progress import Bar, Lines, Progress
 from mpimr.runtime.recipe import Sourced
+from mpimr.runtime.renumbering import renumbered
 from mpimr.runtime.rounds import Rounds
 from mpimr.runtime.sources import plan_source
 
@@ -82,7 +86,16 @@ class Driver:
         if schedule not in get_args(Schedule):
             raise InputError(f"schedule must be 'static', 'random' or 'dynamic', not {schedule!r}")
         plan = plan_source(source, partitions, self._scan)
-        data = self._build(plan, load, resident and schedule != "dynamic", schedule)
+        resident = resident and schedule != "dynamic"
+        if isinstance(source, Graph):
+            if not resident:
+                raise InputError(
+                    "a graph is renumbered once and kept, so it must be resident, and not dynamic"
+                )
+            data = renumbered(self._build(plan, None, resident, schedule), source)
+            data = data if load is None else data.map(load, keep=True)
+        else:
+            data = self._build(plan, load, resident, schedule)
         if quiet:
             return data
         self._unsaid += plan.notes
@@ -142,6 +155,25 @@ class Driver:
         if self._quiet or self._loops_running:  # only the outermost loop is shown
             return Progress(total, name)
         return Bar(total, name, self._terminal_columns) if self._terminal_columns else Lines(total, name)
+
+    @contextmanager
+    def _showing_tasks(self, name: str, total: int) -> Iterator[None]:
+        record, progress, start = Loop(name, None), self._progress(total, None), perf_counter()
+        progress.unit = "task"
+
+        def finished(tasks: int) -> None:
+            record.iterations, record.seconds = min(record.iterations + tasks, total), perf_counter() - start
+            with suppress(OSError):  # a lost log must not cut a round in two
+                progress.update(record)
+
+        before, self._rounds.on_finished = self._rounds.on_finished, finished
+        self._loops_running += 1
+        try:
+            with progress:
+                yield
+        finally:
+            self._loops_running -= 1
+            self._rounds.on_finished = before
 
     def _build(
         self, plan: Plan, load: Callable[[Any], Any] | None, resident: bool, schedule: Schedule

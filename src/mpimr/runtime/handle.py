@@ -42,6 +42,11 @@ class ArrayHandle(NDArrayOperatorsMixin):
         self.shape = sum(shape[0] for shape, _ in arrays.values()), *model[1:]
         self.dtype = np.result_type(*{dtype for _, dtype in arrays.values()})
 
+    @property
+    def dataset(self) -> "Dataset | None":
+        """The data set whose partitions are the rows; ``None`` once they have been fetched."""
+        return self._data
+
     def blocks(self) -> Iterator[NDArray[Any]]:
         """Yield the rows in order, in blocks, without holding them all."""
         if self._data is None:

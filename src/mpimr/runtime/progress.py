@@ -15,6 +15,8 @@ _FIRST_LINE_SECONDS, _LONGEST_GAP_SECONDS = 1.0, 60.0
 class Progress:
     """Shows nothing; the base of those that do."""
 
+    unit = "iteration"
+
     def __init__(self, total: int, metric_name: str) -> None:
         self._total = total
         self._metric_name = metric_name
@@ -50,7 +52,7 @@ class Lines(Progress):
 
     def _show(self, loop: "Loop") -> None:
         self._due = loop.seconds + min(loop.seconds, _LONGEST_GAP_SECONDS)
-        self._print(loop, f"iteration {loop.iterations} of {self._total}")
+        self._print(loop, f"{self.unit} {loop.iterations} of {self._total}")
 
     def _metric(self, loop: "Loop") -> str:
         last = loop.history[-1] if loop.history else None

@@ -40,6 +40,7 @@ class Rounds:
         self.workers = link.workers
         self.functions = Shipper(in_process)
         self.released: list[int] = []  # data sets that the workers have yet to hear of
+        self.on_finished: Callable[[int], None] = lambda tasks: None
         self._link = link
         self._in_process = in_process
         self._closed = False
@@ -174,7 +175,7 @@ class Rounds:
         """Hand out tasks until the round ends. Each restarts the wait, so short ones come quickly."""
 
         def stirred() -> bool:
-            self._collect()
+            self.collect()
             return self._dealt != dealt or finished()
 
         self._dealer = dealer
@@ -187,7 +188,7 @@ class Rounds:
 
     def _watch(self) -> None:
         """While a round drags on, look for a failure or an interrupt, and spare the workers the rest."""
-        self._collect()
+        self.collect()
         if not self._cancelled and (self._failures or self._interrupted):
             self._cancelled = True
             self._give_up_at = perf_counter() + _PATIENCE_SECONDS
@@ -199,7 +200,7 @@ class Rounds:
         """Wait for the workers that were still busy when a round was given up, and reset all."""
 
         def watch() -> None:
-            self._collect()
+            self.collect()
             if self._interrupted or perf_counter() > deadline:
                 raise _OverdueError
 
@@ -216,13 +217,17 @@ class Rounds:
         self._cancelled = False
         self._replies = {}
 
-    def _collect(self) -> None:
+    def collect(self) -> None:
+        """Take in the replies that have arrived."""
         while (arrival := self._link.poll()) is not None:
             worker, ((outcome, head), parcels) = arrival
             if outcome == commands.WANT:
                 stop = self._failures or self._interrupted
                 self._link.send(worker, *((None, []) if stop or not self._dealer else self._dealer(worker)))
                 self._dealt += 1
+                continue
+            if outcome == commands.FINISHED:
+                self.on_finished(head)
                 continue
             self._replies[worker] = head, parcels
             if outcome == commands.CLEAN:
@@ -231,9 +236,9 @@ class Rounds:
                 self._failures.append(head)
 
     def _all_replied(self) -> bool:
-        self._collect()
+        self.collect()
         return len(self._replies) == self.workers
 
     def _all_clean(self) -> bool:
-        self._collect()
+        self.collect()
         return self._clean == self.workers

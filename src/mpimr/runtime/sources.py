@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from mpimr._errors import InputError
-from mpimr.io.lines import Probe
 from mpimr.io.nodes import NodePath
 from mpimr.io.reader import Block, Plan, Reader, Scan, default_partitions, even_cuts
 
@@ -22,8 +21,8 @@ class _Given:
 
     @property
     def source(self) -> str | None:
-        if isinstance(self.value, Probe):
-            return self.value.stream.path
+        if isinstance(source := getattr(self.value, "source", None), NodePath):
+            return source
         if isinstance(self.value, NodePath):
             return self.value
         if isinstance(self.value, os.PathLike) or (

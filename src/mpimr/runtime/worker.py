@@ -1,5 +1,6 @@
 """A worker: it holds partitions, and answers each of the driver's commands."""
 
+import ctypes
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -49,8 +50,9 @@ class Worker:
             commands.COMBINE: self._combine,
             commands.EMIT: self._shuffler.emit,
             commands.REDUCE: self._shuffler.reduce,
+            commands.REPORT: self._set_reporting,
             commands.HOST: lambda parcels: (this_host(), []),
-            commands.NEWS: lambda parcels: (None, []),
+            commands.NEWS: _give_back_memory,
         }
 
     def handle(self, head: Any, parcels: list[Parcel]) -> None:
@@ -144,6 +146,10 @@ class Worker:
         fetched = {partition.task.index: pack_result(partition.get()) for partition in wanted}
         return list(fetched), list(fetched.values())
 
+    def _set_reporting(self, parcels: list[Parcel], dataset: int, wanted: bool) -> Message:
+        self._shares[dataset].reporting = wanted
+        return None, []
+
     def _feed(
         self, add: Callable[[Any, int], None], parcels: list[Parcel], share: Share, fn: int, all_vacant: bool
     ) -> None:
@@ -207,3 +213,10 @@ class Worker:
             for partition in share.partitions.values():
                 partition.task.scratch.clear()
         self._link.reply((commands.CLEAN, None), [])
+
+
+def _give_back_memory(parcels: list[Parcel]) -> Message:
+    """After a ``release``. glibc would keep most of what was freed, for this process alone."""
+    with suppress(AttributeError, OSError):
+        ctypes.CDLL(None).malloc_trim(0)
+    return None, []

@@ -20,6 +20,7 @@ class LocalLink:
     workers = 1
     rank = 0
     handler: Callable[[Any, list[Parcel]], None]
+    listener: Callable[[], None]  # told of each reply at once, as the driver cannot poll during a task
 
     def __init__(self) -> None:
         self._to_worker: deque[Message] = deque()
@@ -50,6 +51,7 @@ class LocalLink:
 
     def reply(self, head: Any, parcels: list[Parcel]) -> None:
         self._to_driver.append(_copy(head, parcels))
+        self.listener()
 
     def reduce(self, dense: NDArray[Any]) -> None:
         np.copyto(self._dense, dense)

@@ -12,13 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 import mpimr
 from mpimr._errors import whole_number
 from mpimr.apps import _plots
+from mpimr.apps._inputs import cached_points, name_of
 from mpimr.apps._kmeans import lloyd, pictures
 from mpimr.apps._kmeans.seeding import seed_centers
-from mpimr.apps._kmeans.space import Array, as_points, name_of, survey
+from mpimr.apps._kmeans.space import Array, as_points, check_k, survey
 
 PathLike = str | os.PathLike[str]
-
-_MOST_CLUSTERS = 2**24  # the screening kernel counts centers in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +61,12 @@ def kmeans(
     if init is not None and n_init > 1:
         raise mpimr.InputError("n_init repeats the random start, so it cannot be used with init")
     _plots.check(plot)
-    given = _cached(mr, points)
+    given = cached_points(mr, points)
     if given.shape:  # known without a round, before any kernel is loaded
-        _check_k(k, given.shape[0], given)
+        check_k(k, given.shape[0], given)
     start = None if init is None else _given_start(init, k, given.columns)
     space = survey(given)
-    _check_k(k, space.rows, given)
+    check_k(k, space.rows, given)
     if start is not None and start.shape[1] != len(space.origin):
         raise mpimr.InputError(
             f"{_name(init)} has {start.shape[1]} columns, but {name_of(given)} has {len(space.origin)}"
@@ -91,22 +90,6 @@ def kmeans(
     labels = lloyd.labels(data, space, best.centers).as_array()
     centers = best.centers.astype(space.dtype)
     return KMeansResult(centers, labels, best.inertia, best.loop.iterations, best.loop.converged, best.sizes)
-
-
-def _cached(mr: "mpimr.Driver", points: Any) -> "mpimr.Dataset":
-    if isinstance(points, mpimr.Dataset):
-        return points
-    listed = isinstance(points, list | tuple)
-    if any(isinstance(item, str | os.PathLike) for item in (points[:1] if listed else [points])):
-        return mr.cache(mpimr.io.table(points))
-    return mr.cache(np.asarray(points) if listed or hasattr(points, "__array__") else points)
-
-
-def _check_k(k: int, rows: int, data: "mpimr.Dataset") -> None:
-    if k > rows:
-        raise mpimr.InputError(f"{name_of(data)}: k = {k} is more than the number of rows, {rows}")
-    if k > _MOST_CLUSTERS:
-        raise mpimr.InputError(f"k = {k} is above the limit of {_MOST_CLUSTERS}")
 
 
 def _given_start(init: Any, k: int, columns: list[str] | None) -> Array:

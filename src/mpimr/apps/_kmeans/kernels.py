@@ -21,9 +21,9 @@ import numba
 import numpy as np
 
 from mpimr._jit import array, compile_kernel, helper
+from mpimr._simd import LANES, WIDE_LANES, gather, load, load_wide, not_positive, store
 from mpimr.apps._kmeans.screen import ROUNDING, screen_by_differences, screen_by_products, tabulate
 from mpimr.apps._kmeans.space import Array
-from mpimr.apps._simd import LANES, WIDE_LANES, gather, load, load_wide, not_positive, store
 
 _CHUNK_ITEMS = 1 << 13  # of points, labelled and then summed while they are in the cache
 

@@ -1,6 +1,7 @@
 """A picture of a clustering."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,9 +23,9 @@ def draw(
     space: Space,
     solution: Solution,
     columns: list[str] | None,
+    beside: Callable[[Any], None] | None = None,
 ) -> None:
-    """Draw a sample of the points by cluster, and beside it the fall in inertia."""
-    from matplotlib import colormaps
+    """Draw a sample of the points by cluster, and beside it the fall in inertia, or what ``beside`` draws."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
@@ -37,9 +38,8 @@ def draw(
 
     figure = Figure(figsize=(10, 5.6), layout="constrained")
     cloud, history = figure.subplots(1, 2, width_ratios=(2.4, 1))
-    palette = colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])
     size = float(np.clip(20_000 / count, 2, 24))
-    cloud.scatter(*points.T, s=size, c=palette[labels % len(palette)], linewidths=0, rasterized=True)
+    cloud.scatter(*points.T, s=size, c=_plots.colours(labels), linewidths=0, rasterized=True)
     if k <= _MOST_NUMBERED:
         cloud.scatter(*centers.T, s=190, c="white", edgecolors="black")
         for number, (x, y) in enumerate(centers):
@@ -50,10 +50,13 @@ def draw(
     cloud.set_title(f"{k:,} clusters of {space.rows:,} points{shown}")
     cloud.set_xlabel(names[0], parse_math=False)
     cloud.set_ylabel(names[1], parse_math=False)
-    history.plot(range(1, solution.loop.iterations + 1), solution.loop.history, marker=".")
-    history.set(title=f"Inertia {solution.inertia:.6g}", xlabel="iteration")
-    history.ticklabel_format(axis="y", useOffset=False)
-    history.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    if beside is not None:
+        beside(history)
+    else:
+        history.plot(range(1, solution.loop.iterations + 1), solution.loop.history, marker=".")
+        history.set(title=f"Inertia {solution.inertia:.6g}", xlabel="iteration")
+        history.ticklabel_format(axis="y", useOffset=False)
+        history.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     _plots.save(figure, path)
 
 

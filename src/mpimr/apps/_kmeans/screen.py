@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from mpimr._jit import helper
+from mpimr._simd import LANES, add_product, if_less, load, prefetch, splat, sqrt, store
 from mpimr.apps._kmeans.space import Array
-from mpimr.apps._simd import LANES, add_product, if_less, load, prefetch, splat, sqrt, store
 
 ROUNDING = 2.0**-24  # of one float32 operation, relative
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpimr
+from mpimr.apps._inputs import name_of
 
 Array = NDArray[Any]
 
@@ -14,6 +15,7 @@ Array = NDArray[Any]
 _LARGEST, _SMALLEST = 1e140, 1e-140
 # A column is shifted only if its mean is this many deviations from zero, so whole numbers stay whole.
 _FAR_FROM_ZERO = 64
+_MOST_CLUSTERS = 2**24  # the screening kernel counts centers in float32
 
 
 class Space(NamedTuple):
@@ -32,11 +34,11 @@ def as_points(partition: Any, dtype: np.dtype[Any]) -> Array:
     return points[:, None] if points.ndim == 1 else points
 
 
-def name_of(data: "mpimr.Dataset") -> str:
-    files = data.sources
-    if len(files) > 1:
-        return f"{files[0]} and {len(files) - 1} more"
-    return files[0] if files else "the points"
+def check_k(k: int, rows: int, data: "mpimr.Dataset") -> None:
+    if k > rows:
+        raise mpimr.InputError(f"{name_of(data)}: k = {k} is more than the number of rows, {rows}")
+    if k > _MOST_CLUSTERS:
+        raise mpimr.InputError(f"k = {k} is above the limit of {_MOST_CLUSTERS}")
 
 
 def survey(data: "mpimr.Dataset") -> Space:
@@ -75,7 +77,7 @@ def _form(partition: Any) -> tuple[int, int, bool]:
             else type(partition).__name__
         )
         raise mpimr.InputError(
-            f"k-means needs 2-D arrays of real numbers, but partition {mpimr.task().index} is {what}"
+            f"clustering needs 2-D arrays of real numbers, but partition {mpimr.task().index} is {what}"
         )
     return len(partition), math.prod(partition.shape[1:]), partition.dtype.char == "f"
 

@@ -60,7 +60,7 @@ def draw(path: _plots.PathLike, result: WordCounts, title: str, unit: str) -> No
     figure = Figure(figsize=(8, 1.6 + 0.22 * len(words)), layout="constrained")
     axes = figure.subplots()
     axes.bar_label(axes.barh(range(len(words)), counts), [f"{count:,}" for count in counts], padding=3)
-    labels = [repr(word if len(word) <= 48 else f"...{word[-45:]}")[1:-1] for word in words]
+    labels = [_plots.label(word, 48) for word in words]
     axes.set_yticks(range(len(words)), labels, parse_math=False)
     axes.set(title=title, xlabel=unit, ylim=(max(len(words), 1) - 0.4, -0.6), xmargin=0.15)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

@@ -61,7 +61,10 @@ def reverse_index(
     if root is None:
         given = isinstance(pages, str | os.PathLike) and os.path.isdir(pages)
         root = pages if given else os.path.commonpath([os.path.dirname(path) for path in data.sources])
-    index = data.map_reduce(_links, _distinct, (os.path.abspath(root), several, raw), partitions=partitions)
+    with data.progress("reverse-index"):
+        index = data.map_reduce(
+            _links, _distinct, (os.path.abspath(root), several, raw), partitions=partitions
+        )
     links = sorted(index)
     lists = [index[link] for link in links]
     counts = list(map(len, lists))

@@ -36,7 +36,8 @@ def string_match(
     decrypt = partial(_decrypt, operator.index(shift), _byte_encodings(encoding))
     wanted = sorted(set().union(*secrets.map(decrypt)))
     (sieve,) = mr.cache([wanted], quiet=True).map(_sieve)
-    found = data.map_reduce(_matches, mpimr.SUM, (frozenset(wanted), sieve))
+    with data.progress("string-match"):
+        found = data.map_reduce(_matches, mpimr.SUM, (frozenset(wanted), sieve))
     result = ranked([line.decode() for line in found], list(found.values()))
     if plot is not None:
         draw(plot, result, f"{len(result.words):,} of the encrypted lines found", "lines")

@@ -77,6 +77,8 @@ def join(batches: Sequence[Batch]) -> Batch:
 
 
 def sort(keys: NDArray[Any], values: NDArray[Any], stable: bool = True) -> Batch:
+    if not values.size:  # the keys are all there is
+        return np.sort(keys), values
     bits = len(keys).bit_length()
     if keys.dtype.kind in "iu" and len(keys) and (int(keys.max()) - int(keys.min())) >> (64 - bits) == 0:
         # With each key's position in its low bits, a plain sort is stable, and much the fastest.

@@ -9,11 +9,10 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from mpimr._jit import array, compile_kernel, helper
+from mpimr._simd import prefetch
 from mpimr.runtime.forms import MAX, MIN, SUM, Op
 
 # First words are stored xor this, so the key that cannot be stored is an unlikely one, not 0.
@@ -63,19 +62,6 @@ class Table:
         self.add(*pairs)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch(_: Any, slots: Any, offset: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        number = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
-        fetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(fetch, [address, number(1), number(3), number(1)])  # to write, keep close, data
-
-    return numba.void(slots, offset), build
-
-
 @helper
 def _home(keys: Any, at: Any, words: Any, shift: Any) -> Any:
     mixed = np.uint64(0)
@@ -93,7 +79,7 @@ def _absorb(table: Any, view: Any, rows: Any, values: Any, start: int, room: int
     shift = np.uint64(64 - int(np.log2(len(table)) + 0.5))
     for index in range(start, len(values)):
         at = np.uint64(index)
-        _prefetch(slots, _home(keys, np.uint64(min(index + _AHEAD, len(values) - 1)), words, shift) * stride)
+        prefetch(slots, _home(keys, np.uint64(min(index + _AHEAD, len(values) - 1)), words, shift) * stride)
         key, value = at * np.uint64(words), values[at]
         first = keys[key] ^ _FLIP
         if first == 0:

@@ -6,6 +6,7 @@ count the items of a C-contiguous array, and are not checked. These functions wo
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -23,6 +24,7 @@ class _Vector(types.Type):  # type: ignore[misc]
     def __init__(self, item: Any, lanes: int) -> None:
         super().__init__(f"{lanes} x {item}")
         self.ir = ir.VectorType(item, lanes)
+        self.whole = isinstance(item, ir.IntType)
 
 
 @register_model(_Vector)
@@ -33,6 +35,12 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 _NARROW = _Vector(ir.FloatType(), LANES)
 _WIDE = _Vector(ir.DoubleType(), WIDE_LANES)
+_BY_ITEM = {
+    types.float32: _NARROW,
+    types.float64: _WIDE,
+    types.int16: _Vector(ir.IntType(16), 16),
+    types.int32: _Vector(ir.IntType(32), 8),
+}
 _INDEX = ir.IntType(32)
 
 
@@ -60,11 +68,11 @@ def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
 
 @_primitive
 def load(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
-    """``LANES`` items of a float32 array, or ``WIDE_LANES`` of a float64 one."""
-    vector = _NARROW if array.dtype == types.float32 else _WIDE
+    """``LANES`` items of float32, ``WIDE_LANES`` of float64, 16 of int16, or 8 of int32."""
+    vector = _BY_ITEM[array.dtype]
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, arguments, vector.ir), align=4)
+        return builder.load(_address(context, builder, array, arguments, vector.ir), align=2)
 
     return vector(array, types.intp), emit
 
@@ -84,7 +92,7 @@ def load_wide(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
 @_primitive
 def store(_: Any, array: Any, offset: Any, vector: Any) -> tuple[Any, Emit]:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(context, builder, array, arguments, vector.ir), align=4)
+        builder.store(arguments[2], _address(context, builder, array, arguments, vector.ir), align=2)
 
     return types.void(array, types.intp, vector), emit
 
@@ -106,6 +114,39 @@ def prefetch(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
 def splat(_: Any, value: Any) -> tuple[Any, Emit]:
     """A number, as float32, in each of ``LANES`` lanes."""
     return _NARROW(types.float32), lambda _, builder, __, arguments: _spread(builder, arguments[0], LANES)
+
+
+@_primitive
+def splat_like(_: Any, array: Any, value: Any) -> tuple[Any, Emit]:
+    """A number in each lane of the vector that ``load`` gives for ``array``."""
+    vector = _BY_ITEM[array.dtype]
+    return vector(array, array.dtype), lambda _, builder, __, given: _spread(
+        builder, given[1], vector.ir.count
+    )
+
+
+@_primitive
+def maximum(_: Any, a: Any, b: Any) -> tuple[Any, Emit]:
+    """Of integers."""
+    return a(a, b), lambda _, builder, __, arguments: _call(builder, "smax", a.ir, list(arguments))
+
+
+@_primitive
+def minus_to_zero(_: Any, a: Any, b: Any) -> tuple[Any, Emit]:
+    """``max(a - b, 0)``, of integers that are not negative."""
+    return a(a, b), lambda _, builder, __, arguments: _call(builder, "usub.sat", a.ir, list(arguments))
+
+
+@_primitive
+def lane_sum(_: Any, value: Any) -> tuple[Any, Emit]:
+    """Of ``WIDE_LANES`` floats."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return reduce(
+            builder.fadd, [builder.extract_element(arguments[0], _INDEX(n)) for n in range(WIDE_LANES)]
+        )
+
+    return types.float64(value), emit
 
 
 @_primitive
@@ -150,7 +191,8 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> tuple[Any, Emi
     """``then`` in the lanes where ``a < b``, and ``otherwise`` in the rest."""
 
     def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
+        compare = builder.icmp_signed if a.whole else builder.fcmp_ordered
+        return builder.select(compare("<", *arguments[:2]), *arguments[2:])
 
     return then(a, b, then, otherwise), emit
 
@@ -169,7 +211,8 @@ def not_positive(_: Any, value: Any) -> tuple[Any, Emit]:
 def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
     @_primitive
     def apply(_: Any, a: Any, b: Any) -> tuple[Any, Emit]:
-        return a(a, b), lambda _, builder, __, arguments: getattr(builder, instruction)(*arguments)
+        name = instruction if a.whole else f"f{instruction}"
+        return a(a, b), lambda _, builder, __, arguments: getattr(builder, name)(*arguments)
 
     def choose(a, b):  # type: ignore[no-untyped-def]  # numba requires the lambda's very signature
         return (lambda a, b: apply(a, b)) if isinstance(a, _Vector) and a == b else None
@@ -177,6 +220,7 @@ def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
     overload(operation)(choose)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+_define(operator.add, "add")
+_define(operator.sub, "sub")
+_define(operator.mul, "mul")
+_define(operator.truediv, "div")  # of floats only

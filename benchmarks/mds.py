@@ -1,0 +1,80 @@
+"""A SMACOF step against scikit-learn's, and a matrix of the size that the Twister paper mapped."""
+
+import os
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from common import Figure, memory, overlapping_clusters, ratios, timed
+
+import mpimr
+
+ITEMS, PAPERS_ITEMS = 4000, 35_339
+STEPS, REPEATS = 100, 5
+
+
+def distances(points, rows):
+    from scipy.spatial.distance import cdist
+
+    return cdist(points[rows], points)
+
+
+def our_step(path, start, workers):
+    def main(mr):
+        few = mpimr.apps.mds(mr, path, 3, init=start, max_iter=6, tol=0).coordinates
+        mpimr.apps.mds(mr, path, 3, init=start, max_iter=STEPS, tol=0)
+        return mr.last_loop.seconds / mr.last_loop.iterations, few
+
+    return mpimr.run(main, workers=workers, quiet=True)
+
+
+def sklearns_step(matrix, start):
+    """The difference between a long run and a short one, which leaves out its checks."""
+    from sklearn.manifold import smacof
+
+    options = {"init": start, "n_components": 3, "n_init": 1, "eps": 0, "normalized_stress": False}
+    (short, _), (long, (coordinates, _)) = (
+        timed(smacof, matrix, max_iter=steps, **options) for steps in (1, 6)
+    )
+    return (long - short) / 5, coordinates
+
+
+def papers_size(folder):
+    points, _ = overlapping_clusters(PAPERS_ITEMS, 8, 20)
+    with mpimr.io.reserving(path := folder / "large.h5", {"distances": ((PAPERS_ITEMS,) * 2, "f4")}) as rooms:
+        for first in range(0, PAPERS_ITEMS, 1000):
+            rooms["distances"].write(first, distances(points, slice(first, first + 1000)))
+
+    def main(mr):
+        seconds, result = timed(mpimr.apps.mds, mr, path, 3, max_iter=20, tol=0)
+        assert result.iterations == 20
+        peaks = dict(mr.cache([0, 1]).map(lambda _: (os.getpid(), memory("VmHWM"))))
+        return seconds, mr.last_loop.seconds, memory("VmHWM") + sum(peaks.values())
+
+    seconds, looping, peak = mpimr.run(main, workers=2, quiet=True)
+    detail = f"{peak / 1e9:.2f} GB; {seconds - looping:.0f} s to load and start, {looping / 20:.2f} s a step"
+    return Figure(
+        f"all ranks' peaks / the matrix, n = {PAPERS_ITEMS:,}",
+        [peak / (4 * PAPERS_ITEMS**2)],
+        detail,
+        most=1.3,
+    )
+
+
+def measure():
+    matrix = distances(overlapping_clusters(ITEMS, 8, 20)[0], slice(None))
+    start = np.random.default_rng(0).random((ITEMS, 3))
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder, "matrix.npy"), matrix)
+        one, two, theirs = [], [], []
+        for _ in range(REPEATS):
+            (seconds, found), (slower, expected) = our_step(path, start, 2), sklearns_step(matrix, start)
+            np.testing.assert_allclose(found, expected, atol=1e-6)
+            two.append(seconds), theirs.append(slower), one.append(our_step(path, start, 1)[0])
+        detail = f"{median(theirs) * 1e3:.0f} ms, {median(two) * 1e3:.1f} ms"
+        yield Figure(
+            f"scikit-learn / mpimr, a SMACOF step, n = {ITEMS:,}", ratios(theirs, two), detail, least=30
+        )
+        yield Figure("% efficiency, one worker to two", [50 * ratio for ratio in ratios(one, two)], least=90)
+        yield papers_size(Path(folder))

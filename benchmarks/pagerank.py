@@ -1,0 +1,169 @@
+"""PageRank on 2M pages with 30M links, whose degrees follow a power law, in no helpful order."""
+
+import json
+import os
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import psutil
+from common import Figure, output_of, ratios, timed
+
+import mpimr
+
+PAGES, LINKS = 2_000_000, 30_000_000
+STEPS, REPEATS = 30, 5
+VECTORS = 12  # of a float64 a page: four on each of the three ranks
+
+
+def web():
+    """Distinct links, shuffled. Degrees have tails of exponent 2.1 in and 2.7 out, as on the web."""
+    rng = np.random.default_rng(0)
+
+    def ends(exponent, count):
+        weights = (np.arange(PAGES) + 10.0) ** (-1 / (exponent - 1))
+        return rng.permutation(
+            np.repeat(rng.permutation(PAGES), rng.multinomial(count, weights / weights.sum()))
+        )
+
+    keys = np.sort(ends(2.7, LINKS + LINKS // 20) << 32 | ends(2.1, LINKS + LINKS // 20))
+    keys = rng.permutation(keys[np.diff(keys, prepend=-1) > 0])[:LINKS]
+    used, links = np.zeros(PAGES, bool), np.column_stack([keys >> 32, keys & 2**32 - 1])
+    used[links] = True
+    return (used.cumsum() - 1)[links].astype(np.int32)  # so that every library sees the same pages
+
+
+def our_step(path, workers):
+    def main(mr):
+        ranks = mpimr.apps.pagerank(mr, path, max_iter=STEPS, tol=0).ranks
+        return mr.last_loop.seconds / STEPS, ranks
+
+    return mpimr.run(main, workers=workers, quiet=True)
+
+
+def scipys_step(matrix, dangling):
+    def loop():
+        ranks = np.full(len(dangling), 1 / len(dangling))
+        for _ in range(STEPS):
+            new = matrix @ ranks
+            new += (0.15 + 0.85 * ranks @ dangling) / len(ranks)
+            _, ranks = np.abs(new - ranks).sum(), new
+        return ranks
+
+    seconds, ranks = timed(loop)
+    return seconds / STEPS, ranks
+
+
+def networkits_step(graph):
+    """The difference between a long run and a short one, which leaves out its preparation."""
+    from networkit import centrality
+
+    def run(steps):
+        ranker = centrality.PageRank(graph, 0.85, 0, distributeSinks=centrality.SinkHandling.DistributeSinks)
+        ranker.maxIterations = steps
+        return timed(ranker.run)[0]
+
+    return (run(10) - run(2)) / 8
+
+
+def steps(links, path):
+    import networkit
+    from scipy.sparse import csr_array
+
+    pages, (sources, targets) = links.max() + 1, links.T.copy()
+    degrees = np.bincount(sources, minlength=pages)
+    matrix = csr_array((0.85 / degrees[sources], (targets, sources)), (pages, pages))
+    networkit.setNumberOfThreads(2)
+    graph = networkit.GraphFromCoo(
+        (sources.astype(np.uint64), targets.astype(np.uint64)), n=pages, directed=True
+    )
+    our_step(path, 2)  # compiles
+    one, two, scipys, networkits = [], [], [], []
+    for _ in range(REPEATS):
+        (seconds, ours), (theirs, expected) = our_step(path, 2), scipys_step(matrix, (degrees == 0) * 1.0)
+        np.testing.assert_allclose(ours, expected, rtol=1e-9)
+        (
+            two.append(seconds),
+            scipys.append(theirs),
+            one.append(our_step(path, 1)[0]),
+            networkits.append(networkits_step(graph)),
+        )
+    for name, theirs, least in ("SciPy", scipys, 3), ("NetworKit", networkits, 5):
+        detail = f"{median(theirs) * 1e3:.0f} ms, {median(two) * 1e3:.1f} ms"
+        yield Figure(f"{name} / mpimr, a PageRank step", ratios(theirs, two), detail, least=least)
+    yield Figure(
+        "% efficiency of the step, one worker to two",
+        [50 * r for r in ratios(one, two)],
+        f"{median(one) * 1e3:.1f} ms on one",
+        least=80,
+    )
+
+
+def whole_processes(path):
+    peers, seconds = Path(__file__).with_name("pagerank_peers.py"), {}
+    seconds["mpimr"], printed = timed(
+        output_of, sys.executable, "-m", "mpimr", "pagerank", path, "--json", "-q"
+    )
+    for name in "igraph", "networkit":
+        seconds[name], top = timed(output_of, sys.executable, peers, name, path)
+        assert list(map(int, top.split())) == json.loads(printed)["ids"], name
+    detail = ", ".join(f"{name} {took:.1f} s" for name, took in seconds.items())
+    ratio = min(seconds["igraph"], seconds["networkit"]) / seconds["mpimr"]
+    return Figure("igraph or NetworKit / mpimr, text to ranks", [ratio], detail, least=3)
+
+
+def footprint(path, small):
+    """The resident memory of all ranks above idle: its peak, sampled, and its highest value in the loop."""
+
+    def main(mr):
+        ranks = [psutil.Process(pid) for pid in [os.getpid(), *mr.cache([0, 1]).map(lambda _: os.getpid())]]
+        mpimr.apps.pagerank(mr, small, max_iter=1)  # idle includes the libraries
+        samples, done, looping = [], threading.Event(), threading.Event()
+
+        def watch():
+            while not done.wait(0.005):
+                samples.append((looping.is_set(), sum(rank.memory_info().rss for rank in ranks)))
+
+        def iterate(*arguments, own=mr.iterate, **options):
+            looping.set()
+            state = own(*arguments, **options)
+            done.set()
+            return state
+
+        idle, mr.iterate = sum(rank.memory_info().rss for rank in ranks), iterate
+        threading.Thread(target=watch).start()
+        mpimr.apps.pagerank(mr, path, max_iter=STEPS, tol=0)
+        return [max(size for inside, size in samples if inside == phase) - idle for phase in (True, False)]
+
+    for size, phase, most in zip(
+        mpimr.run(main, workers=2, quiet=True), ("iterating", "loading"), (8, 32), strict=True
+    ):
+        detail = f"{size / 1e6:.0f} MB in all, {size / LINKS:.1f} a link with the vectors"
+        yield Figure(
+            f"bytes a link while {phase}, beside {VECTORS} vectors",
+            [(size - VECTORS * 8 * PAGES) / LINKS],
+            detail,
+            most=most,
+        )
+
+
+def write_text(path, links):
+    import pyarrow.csv
+
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
+    pyarrow.csv.write_csv(pyarrow.table(list(links.T.copy()), ["a", "b"]), path, options)
+
+
+def measure():
+    with tempfile.TemporaryDirectory() as folder:
+        links, array, text, small = (
+            web(),
+            *(Path(folder, name) for name in ("web.npy", "web.txt", "small.txt")),
+        )
+        np.save(array, links), write_text(text, links), write_text(small, links[:10_000])
+        yield from steps(links, array)
+        yield whole_processes(text)
+        yield from footprint(text, small)

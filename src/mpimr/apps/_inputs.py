@@ -1,0 +1,25 @@
+"""What applications on tables take as their input."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+import mpimr
+
+
+def cached_points(mr: "mpimr.Driver", points: Any) -> "mpimr.Dataset":
+    """From paths, a reader, an array or a data set."""
+    if isinstance(points, mpimr.Dataset):
+        return points
+    listed = isinstance(points, list | tuple)
+    if any(isinstance(item, str | os.PathLike) for item in (points[:1] if listed else [points])):
+        return mr.cache(mpimr.io.table(points))
+    return mr.cache(np.asarray(points) if listed or hasattr(points, "__array__") else points)
+
+
+def name_of(data: "mpimr.Dataset", otherwise: str = "the points") -> str:
+    files = data.sources
+    if len(files) > 1:
+        return f"{files[0]} and {len(files) - 1} more"
+    return files[0] if files else otherwise

@@ -1,0 +1,160 @@
+"""A symmetric matrix as row blocks of its upper triangle: half the memory, and half the work of a step."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import mpimr
+
+Array = NDArray[Any]
+
+NONE = -1.0  # in a cell that is missing, on or below the diagonal, or past the last column
+COLUMN_STEP = 4  # blocks are padded to a multiple of this
+
+# Differences up to this share of the largest value are taken for rounding.
+_ROUNDING = 1e-3
+
+
+class Block(NamedTuple):
+    first: int  # the number of its first row, and of its first column
+    cells: Array
+    weights: Array | None = None  # 0 where the cell is NONE
+
+
+class Survey(NamedTuple):
+    """Of a block. Each flaw is the worst of its kind: (size, row, column, value, its mirror image)."""
+
+    largest: float
+    asymmetry: tuple[float, int, int, float, float]
+    diagonal: tuple[float, int, int, float, float]
+
+
+class Items(NamedTuple):
+    source: str
+    names: Sequence[str]
+
+    def cell(self, row: int, column: int) -> str:
+        numbers = f"row {row}, column {column}, counted from 0"
+        if self.names[row] == str(row) and self.names[column] == str(column):
+            return f"{self.source}: the cell in {numbers},"
+        return (
+            f"{self.source}: the cell of {self.names[row]!r:.60} and {self.names[column]!r:.60} ({numbers})"
+        )
+
+
+def cuts_for(count: int, blocks: int | None) -> list[int]:
+    """The first row of each block, and the count. Blocks have about equal areas."""
+    blocks = blocks or 1 << min(max(math.ceil(math.log2(count / 256)), 0), 9)
+    rows = count * (1 - np.sqrt(1 - np.arange(blocks) / blocks))
+    return [*np.unique(rows.astype(int)).tolist(), count]
+
+
+def folded(
+    mr: "mpimr.Driver", rows: "mpimr.Dataset", first_rows: Array, items: Items, cuts: list[int], what: str
+) -> "mpimr.Dataset":
+    """Bring each cell together with its mirror image, and check them. Partitions are ``Block``."""
+    reduced = rows.map_reduce(
+        _tiles,
+        partial(_fold, cuts),
+        (first_rows, cuts, items),
+        partitions=len(cuts) - 1,
+        partitioner=own_block,
+        keep=True,
+    )
+    surveys: list[Survey] = reduced.map(_survey)
+    limit = _ROUNDING * max(survey.largest for survey in surveys)
+    size, row, column, value, mirrored = max(survey.diagonal for survey in surveys)
+    if size > limit and what == "distances":
+        raise mpimr.InputError(
+            f"{items.cell(row, row)} is {value:g}, not 0; is this a matrix of similarities?"
+        )
+    size, row, column, value, mirrored = max(survey.asymmetry for survey in surveys)
+    if size > limit:
+        raise mpimr.InputError(
+            f"{items.cell(row, column)} is {value:g}, but its mirror image is {mirrored:g}; {what} must be "
+            "symmetric, or have one triangle empty"
+        )
+    if size > 0:
+        mr.note(f"warning: {items.source}: not quite symmetric, by up to {size:.2g}; using the mean {what}")
+    blocks: mpimr.Dataset = reduced.map(_block, keep=True)
+    return blocks
+
+
+def of_points(mr: "mpimr.Driver", points: Array, cuts: list[int]) -> "mpimr.Dataset":
+    return mr.cache(list(pairwise(cuts)), quiet=True).map(_euclidean, points, keep=True)
+
+
+def _euclidean(span: tuple[int, int], points: Array) -> Block:
+    first, stop = span
+    cells = _blank(stop - first, len(points) - first, points.dtype)
+    for row, point in enumerate(points[first:stop].astype(float)):
+        offsets = points[first + row + 1 :] - point
+        cells[row, row + 1 : len(points) - first] = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
+    cells.flags.writeable = False  # so that it is kept without a copy
+    return Block(first, cells)
+
+
+def _blank(rows: int, columns: int, dtype: np.dtype[Any]) -> Array:
+    return np.full((rows, -(-columns // COLUMN_STEP) * COLUMN_STEP), NONE, dtype)
+
+
+def _tiles(rows: Array, given: tuple[Array, list[int], Items]) -> Iterator[tuple[int, Any]]:
+    """For each block, the part of these rows that lies in it, and the part that lies in its mirror image."""
+    first_rows, cuts, items = given
+    first = int(first_rows[mpimr.task().index])
+    rows = rows if rows.dtype.char in "fd" else rows.astype(float)
+    if (faults := (rows < 0) | (rows == np.inf)).any():
+        row, column = np.argwhere(faults)[0].tolist()
+        raise mpimr.InputError(
+            f"{items.cell(first + row, column)} is {rows[row, column]:g}; values must be finite and not "
+            "negative, and a missing one is NaN or empty"
+        )
+    for block, (start, stop) in enumerate(pairwise(cuts)):
+        skipped = max(start - first, 0)
+        if skipped < len(rows):
+            yield block, (True, first + skipped, rows[skipped:, start:stop])
+            if first < stop:
+                yield block, (False, first + skipped, rows[skipped : stop - first, start:])
+
+
+def _fold(cuts: list[int], block: int, tiles: list[tuple[bool, int, Array]]) -> tuple[Block, Survey]:
+    start, stop, count = cuts[block], cuts[block + 1], cuts[-1]
+    mirror = np.concatenate([tile for lower, _, tile in tiles if lower]).T.copy()
+    own = [row for lower, _, tile in tiles if not lower for row in tile]
+    cells = _blank(stop - start, count - start, mirror.dtype)
+    asymmetry = diagonal = 0.0, 0, 0, 0.0, 0.0
+    for at, (upper, lower) in enumerate(zip(own, mirror, strict=True)):
+        if upper[at] > diagonal[0]:
+            diagonal = float(upper[at]), start + at, start + at, float(upper[at]), 0.0
+        upper, lower = upper[at + 1 :], lower[at + 1 :]
+        if not np.array_equal(upper, lower):
+            high, low = np.fmax(upper, lower), np.fmin(upper, lower)  # either, where the other is missing
+            gaps = np.nan_to_num(high - low)
+            if gaps[worst := int(gaps.argmax())] > asymmetry[0]:
+                asymmetry = (
+                    float(gaps[worst]),
+                    start + at,
+                    start + at + 1 + worst,
+                    float(upper[worst]),
+                    float(lower[worst]),
+                )
+            upper = np.nan_to_num(low + gaps / 2, nan=NONE)
+        cells[at, at + 1 : count - start] = upper
+    return Block(start, cells), Survey(float(cells.max(initial=0)), asymmetry, diagonal)
+
+
+def own_block(block: int, _: int) -> int:
+    return block
+
+
+def _block(reduced: dict[int, tuple[Block, Survey]]) -> Block:
+    return reduced[mpimr.task().index][0]
+
+
+def _survey(reduced: dict[int, tuple[Block, Survey]]) -> Survey:
+    return reduced[mpimr.task().index][1]

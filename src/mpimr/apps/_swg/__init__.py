@@ -1,0 +1,1 @@
+"""All-pairs Smith-Waterman-Gotoh distances."""

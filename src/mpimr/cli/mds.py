@@ -1,0 +1,80 @@
+"""``mpimr mds``: its options and its summary."""
+
+import json
+from functools import partial
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from mpimr.cli import app_jobs, options
+
+_MOST_ITEMS = 25  # in the summary
+
+
+def command(
+    paths: Annotated[
+        list[str],
+        Argument(metavar="MATRIX...", help="Distances: a result of swg, CSV, PHYLIP, .npy or HDF5."),
+    ],
+    dims: Annotated[int, Option(metavar="N", help="The dimensions of the map.")] = 2,
+    points: Annotated[
+        bool, Option("--points", help="The input is a table of points, not distances.")
+    ] = False,
+    weights: Annotated[str | None, Option(metavar="MATRIX", help="A weight for each distance.")] = None,
+    init: Annotated[str | None, Option(metavar="FILE", help="Start from these coordinates.")] = None,
+    max_iter: options.MaxIter = 300,
+    tol: Annotated[
+        float, Option(metavar="X", help="Stop when the stress falls this little, relatively.")
+    ] = 1e-6,
+    seed: Annotated[int, Option(metavar="N", help="The seed from which the start is found.")] = 0,
+    clusters: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Colour the plot by a result of kmeans or anneal, or a label a line."),
+    ] = None,
+    output: options.Output = None,
+    as_json: options.Json = False,
+    plot: options.Plot = None,
+    quiet: options.Quiet = False,
+    workers: options.Workers = None,
+    partitions: options.Partitions = None,
+    memory: options.Memory = None,
+    columns: options.Columns = None,
+    skip_rows: options.SkipRows = 0,
+    dataset: options.DatasetName = None,
+    drop_missing: options.DropMissing = False,
+    header: options.Header = None,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Draw a map in which items lie at the given distances, by SMACOF.
+
+    An .h5 or .csv result has the names and the coordinates; a .npy result has the coordinates.
+    """
+    table = options.table(
+        paths, columns, skip_rows, dataset, drop_missing, header, delimiter, decimal, encoding
+    )
+    fit = {"dims": dims, "points": points, "weights": weights, "init": init, "max_iter": max_iter, "tol": tol}
+    fit |= {"seed": seed, "partitions": partitions, "plot": plot, "clusters": clusters}
+    job = partial(app_jobs.mds, table=table, fit=fit, output=output, shown=_MOST_ITEMS)
+    options.run_job(job, workers, quiet, json.dumps if as_json else _readable, memory)
+
+
+def _readable(summary: dict[str, Any]) -> str:
+    figures = {
+        "items": f"{summary['items']:,}",
+        "stress": "{stress:.10g} ({relative_stress:.4g} relative)".format(**summary),
+    }
+    rows = [
+        "".join(f"{value:12.6g}" for value in place[:6]) + f"  {options.printable(name)}"
+        for name, place in zip(summary["names"], summary["coordinates"], strict=True)
+    ]
+    more = summary["items"] - len(rows)
+    return "\n".join(
+        [
+            *options.figures(figures, summary),
+            "",
+            *rows,
+            *[f"and {more:,} more: --output gives all"] * bool(more),
+        ]
+    )
