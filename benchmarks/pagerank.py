@@ -16,7 +16,6 @@ import mpimr
 
 PAGES, LINKS = 2_000_000, 30_000_000
 STEPS, REPEATS = 30, 5
-VECTORS = 12  # of a float64 a page: four on each of the three ranks
 
 
 def web():
@@ -138,16 +137,15 @@ def footprint(path, small):
         mpimr.apps.pagerank(mr, path, max_iter=STEPS, tol=0)
         return [max(size for inside, size in samples if inside == phase) - idle for phase in (True, False)]
 
-    for size, phase, most in zip(
-        mpimr.run(main, workers=2, quiet=True), ("iterating", "loading"), (8, 32), strict=True
-    ):
-        detail = f"{size / 1e6:.0f} MB in all, {size / LINKS:.1f} a link with the vectors"
-        yield Figure(
-            f"bytes a link while {phase}, beside {VECTORS} vectors",
-            [(size - VECTORS * 8 * PAGES) / LINKS],
-            detail,
-            most=most,
-        )
+    return mpimr.run(main, workers=2, quiet=True)
+
+
+def footprints(path, ring, small):
+    """What the vectors take is what a graph of as many pages, with one link each, takes."""
+    sizes = zip(footprint(path, small), footprint(ring, small), strict=True)
+    for (size, vectors), phase, most in zip(sizes, ("iterating", "loading"), (8, 32), strict=True):
+        detail = f"{size / 1e6:.0f} MB in all, {vectors / 1e6:.0f} MB with one link a page"
+        yield Figure(f"bytes a link while {phase}", [(size - vectors) / (LINKS - PAGES)], detail, most=most)
 
 
 def write_text(path, links):
@@ -166,4 +164,5 @@ def measure():
         np.save(array, links), write_text(text, links), write_text(small, links[:10_000])
         yield from steps(links, array)
         yield whole_processes(text)
-        yield from footprint(text, small)
+        write_text(ring := Path(folder, "ring.txt"), (np.arange(PAGES)[:, None] + [0, 1]) % PAGES)
+        yield from footprints(text, ring, small)

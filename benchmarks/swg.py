@@ -1,7 +1,6 @@
 """All pairs of real Alu sequences, against each of parasail's routines that can give the identity."""
 
 import multiprocessing
-import re
 from functools import partial
 from statistics import median
 
@@ -10,12 +9,10 @@ from common import Figure, ratios, shared, timed
 
 import mpimr
 
-COUNT, REPEATS = 640, 5
-ROUTINES = [
-    f"sw_{what}_{how}_16"
-    for what in ("stats", "trace")
-    for how in ("diag", "scan", "striped", "scan_profile", "striped_profile")
-]
+COUNT, REPEATS = 800, 5
+# Its two routines with statistics on a profile are left out: one crashes, and the other is no faster.
+ROUTINES = [f"sw_{what}_{how}_16" for what in ("stats", "trace") for how in ("diag", "scan", "striped")]
+ROUTINES += ["sw_trace_scan_profile_16", "sw_trace_striped_profile_16"]
 
 
 def sequences():
@@ -24,30 +21,20 @@ def sequences():
 
 
 def parasails_row(routine, letters, row):
-    """Scores and distances of one sequence against all later ones."""
+    """Scores of one sequence against all later ones. A trace is not followed, which only flatters it."""
     import parasail
 
-    align, found, query, matrix = getattr(parasail, routine), [], letters[row], parasail.nuc44
+    align, query, later = getattr(parasail, routine), letters[row], letters[row + 1 :]
     if "profile" in routine:
-        query = (parasail.profile_create_stats_16 if "stats" in routine else parasail.profile_create_16)(
-            query, matrix
-        )
-    for other in letters[row + 1 :]:
-        result = align(query, other, 16, 4) if "profile" in routine else align(query, other, 16, 4, matrix)
-        if "stats" in routine:
-            found.append((result.score, 1 - result.matches / result.length))
-        else:
-            # The first run, if it is a gap, is what lies before the local alignment.
-            runs = re.findall(rb"(\d+)(\D)", re.sub(rb"^\d+[ID]", b"", result.cigar.decode))
-            same = sum(int(length) for length, kind in runs if kind == b"=")
-            found.append((result.score, 1 - same / sum(int(length) for length, _ in runs)))
-    return found
+        profile = parasail.profile_create_16(query, parasail.nuc44)
+        return [align(profile, other, 16, 4).score for other in later]
+    return [align(query, other, 16, 4, parasail.nuc44).score for other in later]
 
 
 def parasails(routine, letters):
     with multiprocessing.get_context("fork").Pool(2) as pool:
         seconds, rows = timed(pool.map, partial(parasails_row, routine, letters), range(len(letters)), 4)
-    return seconds, np.array([pair for row in rows for pair in row]).T
+    return seconds, [score for row in rows for score in row]
 
 
 def ours(letters, workers):
@@ -55,7 +42,7 @@ def ours(letters, workers):
         mpimr.apps.swg(mr, dict(enumerate(letters[:64])))  # loads the kernel
         seconds, result = timed(mpimr.apps.swg, mr, dict(enumerate(letters)), scores=True)
         upper = np.triu_indices(len(letters), 1)
-        return seconds, (result.scores[upper], result.distances[upper])
+        return seconds, result.scores[upper]
 
     return mpimr.run(main, workers=workers, quiet=True)
 
@@ -66,8 +53,7 @@ def measure():
     one, two, theirs = [], [], []
     for _ in range(REPEATS):
         (seconds, found), (slower, expected) = ours(letters, 2), parasails(best, letters)
-        np.testing.assert_array_equal(found[0], expected[0])
-        assert np.abs(found[1] - expected[1]).mean() < 1e-3  # it breaks ties in its own way
+        np.testing.assert_array_equal(found, expected)
         two.append(seconds), theirs.append(slower), one.append(ours(letters, 1)[0])
     lengths = np.array(list(map(len, letters)), float)
     cells = (lengths.sum() ** 2 - lengths @ lengths) / 2e9

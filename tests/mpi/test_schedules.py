@@ -106,3 +106,19 @@ def test_text_that_is_not_resident_is_read_in_each_round(drive, write):
         path.write_text("other\n")
         with pytest.raises(mpimr.InputError, match="the file changed"):
             data.fold(len)
+
+
+@pytest.mark.parametrize("schedule", ["static", "dynamic"])
+def test_progress_of_one_round(drive, monkeypatch, capsys, schedule):
+    monkeypatch.setattr("mpimr.runtime.desk._REPORT_SECONDS", 0)
+    monkeypatch.setattr("mpimr.runtime.progress._FIRST_LINE_SECONDS", 0)
+    monkeypatch.setattr("mpimr.runtime.progress._LONGEST_GAP_SECONDS", 0)
+
+    @drive
+    def main(mr):
+        data = mr.cache(range(9), schedule=schedule)
+        with data.progress("sums"):
+            assert data.map_reduce(lambda n: {n % 2: n}, mpimr.SUM) == {0: 20, 1: 16}
+        assert data.fold(lambda n: n) == 36
+        lines = [line.split(",")[0] for line in capsys.readouterr().err.splitlines()]
+        assert lines == [f"sums: task {done} of 9" for done in range(1, 10)]

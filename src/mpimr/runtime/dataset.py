@@ -17,6 +17,7 @@ from mpimr.runtime.fold import Folder
 from mpimr.runtime.forms import SUM, Op
 from mpimr.runtime.functions import pack_for_workers
 from mpimr.runtime.handle import ArrayHandle
+from mpimr.runtime.heap import give_back_memory
 from mpimr.runtime.holding import Holding
 from mpimr.runtime.partition import Outline, outline
 from mpimr.runtime.recipe import Built, Derived, Recipe, Shuffled, Sourced
@@ -279,6 +280,7 @@ class Dataset:
             self._released = True
             self._free()
             self._rounds.send_news()
+            give_back_memory()
 
     def __repr__(self) -> str:
         shape = f", shape={self.shape}" if self.shape else ""

@@ -1,6 +1,5 @@
 """A worker: it holds partitions, and answers each of the driver's commands."""
 
-import ctypes
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from mpimr.runtime.dense import Layout
 from mpimr.runtime.desk import CancelledError, Desk, Pulled, Share, pack_result
 from mpimr.runtime.failure import Failure
 from mpimr.runtime.forms import Form, Op, Tally
+from mpimr.runtime.heap import give_back_memory
 from mpimr.runtime.partition import Partition, map_arrays, outline
 from mpimr.runtime.shuffle.shuffler import Shuffler
 from mpimr.runtime.task import Task, running
@@ -52,7 +52,7 @@ class Worker:
             commands.REDUCE: self._shuffler.reduce,
             commands.REPORT: self._set_reporting,
             commands.HOST: lambda parcels: (this_host(), []),
-            commands.NEWS: _give_back_memory,
+            commands.NEWS: self._tidy,
         }
 
     def handle(self, head: Any, parcels: list[Parcel]) -> None:
@@ -123,8 +123,9 @@ class Worker:
         kept, outlines, indices = Share(), {}, []
         results: list[Parcel] = []
         for partition in self._desk.tasks(self._shares[dataset]):
-            if results:  # the task may use the arrays of its last result again
-                results[-1] = detach(results[-1])
+            if results:  # the task may use the writable arrays of its last result again
+                layout, buffers = results[-1]
+                results[-1] = layout, [b if memoryview(b).readonly else bytes(b) for b in buffers]
             index = partition.task.index
             result = self._desk.apply(fn, partition, shared)
             if keep_as is None:
@@ -148,6 +149,10 @@ class Worker:
 
     def _set_reporting(self, parcels: list[Parcel], dataset: int, wanted: bool) -> Message:
         self._shares[dataset].reporting = wanted
+        return None, []
+
+    def _tidy(self, parcels: list[Parcel]) -> Message:
+        give_back_memory()
         return None, []
 
     def _feed(
@@ -213,10 +218,3 @@ class Worker:
             for partition in share.partitions.values():
                 partition.task.scratch.clear()
         self._link.reply((commands.CLEAN, None), [])
-
-
-def _give_back_memory(parcels: list[Parcel]) -> Message:
-    """After a ``release``. glibc would keep most of what was freed, for this process alone."""
-    with suppress(AttributeError, OSError):
-        ctypes.CDLL(None).malloc_trim(0)
-    return None, []

@@ -68,7 +68,7 @@ def pagerank(
     have weights, which add up. The run ends when the ranks' changes add up to at most ``tol``.
 
     The surfer jumps to any page, or with ``personalize`` to those: ids, a dict of weights by id, or a file
-    of either. ``partitions`` is the number of blocks of pages. ``plot`` names a picture to draw. Raises
+    of either. ``partitions`` is the least number of blocks of pages. ``plot`` names a picture to draw. Raises
     ``InputError``.
     """
     max_iter = whole_number("max_iter", max_iter, 0)
@@ -147,11 +147,14 @@ def _pull(
     from mpimr.apps._pagerank.kernels import step  # which loads numba, and the driver has no use for that
 
     (block, bias), (shares, jump) = own, given
-    out = np.empty(len(block.counts))
+    scratch = mpimr.task().scratch
+    out = scratch["shares"] if scratch else scratch.setdefault("shares", np.empty(len(block.outflow)))
     change, dangling = step(block.weights is not None, bias is not None)(
         *block, shares, damping, jump, bias, out
     )
-    return out, change, dangling
+    sent = out.view()
+    sent.flags.writeable = False  # so that it is sent without a copy
+    return sent, change, dangling
 
 
 def _links(mr: "mpimr.Driver", graph: Any) -> tuple["mpimr.Dataset", Array]:
