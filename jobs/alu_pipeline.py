@@ -18,7 +18,7 @@ def main(mr):
 
     aligned = mpimr.apps.swg(mr, path)
     mapped = mpimr.apps.mds(mr, aligned, dims=3)
-    families = mpimr.apps.anneal(mr, mapped.coordinates, clusters)
+    families = mpimr.apps.anneal(mr, mr.cache(mapped.coordinates, quiet=True), clusters)
 
     mapped.plot(f"{stem}.png", families.labels)
     columns = {"name": np.array(mapped.names), "cluster": families.labels, "axis": mapped.coordinates}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mpimr._errors import InputError
 from mpimr.io.lines import Span
 from mpimr.io.paths import Paths, expand
-from mpimr.io.reader import Block, Plan, Reader, Scan
+from mpimr.io.reader import Block, Plan, Reader, Scan, default_partitions
 from mpimr.io.streams import Stream
 from mpimr.io.tables.arrays import open_hdf5
 from mpimr.io.tables.base import TableFile
@@ -53,7 +53,9 @@ class Distances(Reader):
             return Plan([found], (len(names),), names)
         if found is not None:
             rows = dataclasses.replace(rows, options=dataclasses.replace(options, dataset=found))
-        plan = rows.plan(partitions, scan)
+        # Fewer than a table gets: whoever folds a matrix handles a tile for each pair of partitions.
+        size = sum(scan(_size, paths))
+        plan = rows.plan(partitions or default_partitions(size // 64 if size > 1 << 26 else size), scan)
         pieces = [_Rows.of(piece) for piece in plan.pieces if isinstance(piece, TablePiece)]
         nameless = all(name.isdecimal() for name in plan.columns)
         if not names and nameless and plan.left_out:
@@ -170,6 +172,10 @@ class _Phylip:
         if None in values:
             raise InputError(f"{self.source}, line {at}: {cells[values.index(None)]!r:.60} is not a number")
         return [value for value in values if value is not None]
+
+
+def _size(path: str) -> int:
+    return Stream.of(path).stamp[0]
 
 
 def _content(file: TextFile) -> Iterator[tuple[int, str]]:

@@ -115,6 +115,8 @@ def _cool(
 
     def step(state: _State) -> _State:
         nonlocal cooling_down
+        if not schedule:  # finds the first critical temperature
+            state = mr.iterate(sweep, state, max_iter=_MOST_SWEEPS, until=settled)
         if cooling_down:  # nothing happens above the next critical temperature, so it may hurry there
             heat = max(min(state.heat, 2 * state.variances.max()) * cooling, state.heat * cooling / 2)
             state = _split(_with_room(state._replace(heat=heat), most), most)
@@ -136,7 +138,6 @@ def _cool(
     state = _State(hottest or 1, np.zeros((1, width)), np.ones(1), generic[None], np.zeros(1))
     schedule: list[tuple[float, int]] = []
     if hottest and k > 1:
-        state = mr.iterate(sweep, state, max_iter=_MOST_SWEEPS, until=settled)
         steps = math.ceil(math.log(_COLDEST) / math.log(cooling)) + most
         state = mr.iterate(
             step, state, max_iter=steps, until=done, metric=clusters, name="anneal", params={"k": k}

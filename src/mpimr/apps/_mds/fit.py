@@ -105,8 +105,8 @@ def mds(
     return result
 
 
-def _matrix(mr: "mpimr.Driver", given: Any, what: str) -> tuple["mpimr.Dataset", Array, Items]:
-    """The rows, which are read once and need not be kept, and where each partition's begin."""
+def _matrix(mr: "mpimr.Driver", given: Any, what: str) -> tuple["mpimr.Dataset", Array | None, Items]:
+    """The rows, which need not be kept; and where each partition's begin, if its task cannot tell."""
     names = None
     if isinstance(given, mpimr.apps.SWGResult):
         names, given = given.names, given.distances
@@ -120,8 +120,13 @@ def _matrix(mr: "mpimr.Driver", given: Any, what: str) -> tuple["mpimr.Dataset",
         names = names or (list(map(str, given.columns)) if hasattr(given, "columns") else None)
         given = np.asarray(given)
     data = given if isinstance(given, mpimr.Dataset) else mr.cache(given, resident=False)
-    source, shapes = name_of(data, what), data.map(_shape)
-    rows, widths = sum(shape[0] for shape in shapes), {shape[1] for shape in shapes if shape[0]}
+    source, first_rows = name_of(data, what), None
+    if data.shape is not None and data.shape[:1] == data.shape[1:]:  # which spares a pass over the file
+        rows, widths = data.shape[0], {data.shape[0]}
+    else:
+        shapes = data.map(triangle.shape_of)
+        rows, widths = sum(shape[0] for shape in shapes), {shape[1] for shape in shapes if shape[0]}
+        first_rows = np.cumsum([0, *(shape[0] for shape in shapes)])
     if widths != {rows}:
         width = max(widths, default=0)
         last = min(rows, width)
@@ -129,21 +134,11 @@ def _matrix(mr: "mpimr.Driver", given: Any, what: str) -> tuple["mpimr.Dataset",
             f"{source}: the matrix has {rows} rows and {width} columns, so the cell in row {last}, "
             f"column {last} (counted from 0) is lacking; for a table of points, give --points"
         )
-    first_rows = np.cumsum([0, *(shape[0] for shape in shapes)])
     return data, first_rows, Items(source, names or data.columns or list(map(str, range(rows))))
 
 
-def _shape(rows: Any) -> tuple[int, ...]:
-    if not (isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype.kind in "biuf"):
-        what = f"{rows.dtype} {rows.shape}" if isinstance(rows, np.ndarray) else type(rows).__name__
-        raise mpimr.InputError(
-            f"mds needs 2-D arrays of real numbers, but partition {mpimr.task().index} is {what}"
-        )
-    return tuple(rows.shape)
-
-
 def _as_table(data: "mpimr.Dataset") -> Array:
-    data.map(_shape)
+    data.map(triangle.shape_of)
     table = data.as_array().collect()
     if not len(table) or not np.isfinite(table).all():
         raise mpimr.InputError(f"{name_of(data)}: there must be points, and no NaN or infinity among them")

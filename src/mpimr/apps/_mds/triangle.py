@@ -47,6 +47,15 @@ class Items(NamedTuple):
         )
 
 
+def shape_of(rows: Any) -> tuple[int, ...]:
+    if not (isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype.kind in "biuf"):
+        what = f"{rows.dtype} {rows.shape}" if isinstance(rows, np.ndarray) else type(rows).__name__
+        raise mpimr.InputError(
+            f"mds needs 2-D arrays of real numbers, but partition {mpimr.task().index} is {what}"
+        )
+    return tuple(rows.shape)
+
+
 def cuts_for(count: int, blocks: int | None) -> list[int]:
     """The first row of each block, and the count. Blocks have about equal areas."""
     blocks = blocks or 1 << min(max(math.ceil(math.log2(count / 256)), 0), 9)
@@ -55,7 +64,12 @@ def cuts_for(count: int, blocks: int | None) -> list[int]:
 
 
 def folded(
-    mr: "mpimr.Driver", rows: "mpimr.Dataset", first_rows: Array, items: Items, cuts: list[int], what: str
+    mr: "mpimr.Driver",
+    rows: "mpimr.Dataset",
+    first_rows: Array | None,
+    items: Items,
+    cuts: list[int],
+    what: str,
 ) -> "mpimr.Dataset":
     """Bring each cell together with its mirror image, and check them. Partitions are ``Block``."""
     reduced = rows.map_reduce(
@@ -103,10 +117,13 @@ def _blank(rows: int, columns: int, dtype: np.dtype[Any]) -> Array:
     return np.full((rows, -(-columns // COLUMN_STEP) * COLUMN_STEP), NONE, dtype)
 
 
-def _tiles(rows: Array, given: tuple[Array, list[int], Items]) -> Iterator[tuple[int, Any]]:
+def _tiles(rows: Array, given: tuple[Array | None, list[int], Items]) -> Iterator[tuple[int, Any]]:
     """For each block, the part of these rows that lies in it, and the part that lies in its mirror image."""
     first_rows, cuts, items = given
-    first = int(first_rows[mpimr.task().index])
+    task = mpimr.task()
+    if first_rows is None and shape_of(rows) != (len(task.input_rows), cuts[-1]):
+        raise mpimr.InputError(f"{items.source}: load must not change the shape of a square matrix's rows")
+    first = int((task.first_row or 0) if first_rows is None else first_rows[task.index])
     rows = rows if rows.dtype.char in "fd" else rows.astype(float)
     if (faults := (rows < 0) | (rows == np.inf)).any():
         row, column = np.argwhere(faults)[0].tolist()

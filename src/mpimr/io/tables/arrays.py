@@ -144,7 +144,8 @@ def _cells(file: TableFile, rows: NDArray[Any], numbers: Sequence[int], text: in
     """Pick columns from 2-D ``rows``, which has one column of records if it has named fields."""
     fields = rows.dtype.names
     if fields is None:
-        return Cells(rows if list(numbers) == list(range(rows.shape[1])) else rows[:, numbers])
+        everything = range(rows.shape[1])
+        return Cells(rows if numbers == everything or numbers == list(everything) else rows[:, numbers])
     file.require_numbers(numbers)
     values = np.column_stack([rows[fields[position]][:, 0] for position in numbers])
     return Cells(values, None if text is None else as_labels(rows[fields[text]][:, 0].tolist()))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ class TableFile(ABC):
         """Guesses about the file that the user should hear of."""
         return ()
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         """The size by which the number of partitions is chosen."""
         return (self.stop - self.start) * sum(4 if column.float32 else 8 for column in self.columns)
