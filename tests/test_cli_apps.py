@@ -9,6 +9,8 @@ import pytest
 from harness import MPIMR, PYTHON, ROOT, Command, launcher, succeed
 from numpy.testing import assert_allclose
 
+import mpimr
+
 pytestmark = pytest.mark.ranks
 
 REPEATS, LINKS = ROOT / "data" / "repeats.fa", ROOT / "data" / "links.csv"
@@ -73,6 +75,11 @@ def test_from_sequences_to_clusters_by_files(tmp_path):
         assert finds_the_families(mapped["names"].asstr(), clusters["labels"][:])
     assert (tmp_path / "map.csv").read_text().startswith('names,coordinates_0,coordinates_1\n"a0",')
     assert "cluster" in (tmp_path / "map.svg").read_text()
+
+
+def test_a_map_of_points_is_read_back_without_its_row_numbers(write, tmp_path):
+    succeed(*MPIMR, "mds", write("x,y\n0,0\n3,4\n6,8\n"), "--points", "-o", "map.csv", "-w", 0, cwd=tmp_path)
+    assert_allclose(np.abs(mpimr.io.table(tmp_path / "map.csv").read()), [[5, 0], [0, 0], [5, 0]], atol=1e-3)
 
 
 def test_the_pipeline(tmp_path):

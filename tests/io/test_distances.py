@@ -39,7 +39,14 @@ def test_text(write, content):
     assert_array_equal(matrix, MATRIX)
 
 
+@pytest.mark.parametrize("corner", ["", '""', "name"])
+def test_labels_that_are_numbers(write, corner):
+    names, matrix = read(write(f"{corner},1,2,3\n1,0,3,4\n2,3,0,5\n3,4,5,0\n"))
+    assert (names, matrix.tolist()) == (list("123"), [[0, 3, 4], [3, 0, 5], [4, 5, 0]])
+
+
 def test_strict_phylip_names(write):
+    assert read(write("2\nStrain 1\nStrain 2  0.3\n"))[0] == ["Strain 1", "Strain 2"]
     names, matrix = read(write("2\nHomo sap 10.0 1.0\nPan trog 21.0 0.0\n"))
     assert (names, matrix.tolist()) == (["Homo sap 1", "Pan trog 2"], [[0, 1], [1, 0]])
 
@@ -59,6 +66,7 @@ def test_arrays(tmp_path):
     ("content", "message"),
     [
         ("3\na 0 1 2\nb 1 0 3\n", "has 2 rows, but announces 3"),
+        ("x,b,a\na,1,0\nb,0,1\n", "the same names in different orders"),
         ("2\na 0 1\nb 1\n", "line 3: 'b' has 1 values, not 2"),
         ("2\na 0 1\nb one 0\n", "line 3: 'one' is not a number"),
     ],

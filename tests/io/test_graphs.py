@@ -37,8 +37,10 @@ def read(path, partitions=1, **options):
         f'"weight","Target","type","Source"\n1.5,"{BIG}",x,7\n2,0,"y,z",{BIG}\n0,7,,0\n',
         f",a,b,c\n0,7,{BIG},1.5\n1,{BIG},0,2\n2,0,7,0\n",
         f"7.0,{BIG},1.5,\n{BIG},0.000000000000000000e+00,2,\n0,7.000000000000000000e+00,0,\n",
+        f'"from" "to" "w"\n"1" 7 {BIG} 1.5\n"2" {BIG} 0 2\n"3" 0 7 0\n',
+        f"7 {BIG} {{'weight': 1.5, 'a': 'b'}}\n{BIG} 0 {{'weight': 2}}\n0 7 {{'a': 1, 'weight': 0}}\n",
     ],
-    ids=["snap", "blanks", "german", "named columns", "pandas", "floats"],
+    ids=["snap", "blanks", "german", "named columns", "pandas", "floats", "R", "networkx"],
 )
 def test_edge_lists(write, content, partitions):
     links = [(7, BIG, 1.5), (BIG, 0, 2), (0, 7, 0)]
@@ -66,15 +68,37 @@ def test_names(write, content, options):
 
 
 def test_adjacency_lists_and_vertices(write):
-    for content in "1 2 3\n4\n3 3 1\n", "1: 2 3\n4:\n3 : 3 1", "1,2,3\n4,,\n3,3,1\n", "1\t2 3\n4\n3\t3 1\n":
+    for content in (
+        "1 2 3\n4\n3 3 1\n",
+        "1: 2 3\n4:\n3 : 3 1",
+        "1: 2, 3\n4\n3:3,1",
+        "1,2,3\n4,,\n3,3,1\n",
+        "1\t2 3\n4\n3\t3 1\n",
+    ):
         assert read(write(content), 3, format="adjacency") == ([1, 2, 3, 4], [(1, 2), (1, 3), (3, 3), (3, 1)])
-    ids, links = read(write("1 2\n2 2\n"), undirected=True, vertices=write("id\n9\n1\n", "vertices"))
+    ids, links = read(write("1 2\n2 2\n"), undirected=True, vertices=write(",id\n0,9\n1,1\n", "vertices"))
     assert (ids, links) == ([1, 2, 9], [(1, 2), (2, 2), (2, 1)])
     assert read(write("01 1\n"), names=True, vertices=write("New York\n", "vertices"))[0] == [
         "01",
         "1",
         "New York",
     ]
+
+
+def test_names_that_look_like_something_else(write):
+    assert len(read(write("node3 node4\nnode1 node2\nnode2 node3\n"))[1]) == 3
+    assert read(write("from,to\n#ai,#ml\n# a comment, here\nbob,#ai\n"))[1] == [
+        ("#ai", "#ml"),
+        ("bob", "#ai"),
+    ]
+    assert read(write("a: b c, d\nd: a, a\n"), format="adjacency")[0] == ["a", "b c", "d"]
+
+
+def test_weights_of_vertices(write, tmp_path):
+    np.save(tmp_path / "a.npy", [[3, 1], [1, 5]])
+    for path in write(",id,label,weight\n0,3,7,1\n1,1,7,5\n"), tmp_path / "a.npy":
+        assert mpimr.io.vertex_weights(path) == {3: 1, 1: 5}
+    assert mpimr.io.vertex_weights(write("ann 3\nbob 0.5\n")) == {"ann": 3, "bob": 0.5}
 
 
 def test_matrix_market(write):
@@ -119,6 +143,9 @@ MARKET = "%%MatrixMarket matrix coordinate pattern general\n"
         (f"{ROWS}3 4 nan\n", "line 301: 'nan' is not a weight"),
         (f"{ROWS}3", "line 301: ragged row: 1 field, not 3"),
         ("1 2 3\n2 3\n3 1 2\n", "line 2: .*--format adjacency"),
+        ("a b c d\nb c\nc a d\n", "line 2: .*--format adjacency"),
+        ("0 1 0 1 1\n" * 5, "A dense matrix is not read"),
+        (f"{ROWS}#DIV/0! 4 1\n", "line 301: '#DIV/0!' is not an id"),
         ("1 2\n", "too few for a weight"),
         ("# nothing\n", "the graph has 0 vertices"),
         (f"{MARKET}3 3 2\n1 2\n", "announces 2 entries, but has 1"),

@@ -41,6 +41,7 @@ def test_a_record_that_spans_many_pieces(write):
         ("ACGT\n>a\n", "it starts with 'ACGT'"),
         (">a\nAC>b\nGT\n", "record 'a': '>' is not a letter"),
         ("@a\nACGT\n+\nII", "record 'a': has 4 letters and 2 qualities"),
+        (">P1;a\ntitle\nMK*\n", "PIR"),
         ("@a\nACGT\n", "cut off"),
     ],
 )

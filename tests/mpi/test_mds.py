@@ -70,6 +70,7 @@ def test_any_dimensions_and_form_of_input(drive, dims):
             (distances, {}),
             (mr.cache(distances.astype(np.float32), partitions=50).as_array(), {"partitions": 60}),
             (np.where(np.tri(43, k=-1), distances, np.nan), {"partitions": 3}),
+            (np.ma.masked_equal(np.where(np.tri(43), distances, 999), 999), {}),
             (POINTS, {"points": True, "partitions": 5}),
         ]:
             result = mds(mr, given, dims, init=start, tol=0, max_iter=2 if dims == 1 else 9, **options)
@@ -125,6 +126,7 @@ def test_faults_name_the_cell(drive, write, capsys):
             (changed(30, 2, -1), "row 30, column 2, counted from 0, is -1"),
             (changed(5, 6, np.inf), "row 5, column 6, counted from 0, is inf"),
             (changed(41, 41, 1), "row 41, column 41, counted from 0, is 1, not 0"),
+            (pairwise(POINTS) * 1e160, "rescale the distances"),
             (POINTS, "43 rows and 5 columns, so the cell in row 5, column 5.*--points"),
             (alone + alone.T, "'7' has no known distance"),
             (write("x,a,b\na,0,1\nb,2,0\n"), "the cell of 'a' and 'b'"),

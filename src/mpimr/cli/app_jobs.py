@@ -66,7 +66,12 @@ def mds(mr: "mpimr.Driver", table: Settings, fit: Settings, output: str | None, 
             if output.lower().endswith(".npy")
             else {"names": np.array(result.names, np.dtypes.StringDType())}
         )
-        mpimr.io.write_result(output, names | {"coordinates": result.coordinates}, attributes)
+        # Under an empty heading, names that are numbers are read back as an index, not as an axis.
+        header = [
+            "" if result.names[0].isdecimal() else "names",
+            *(f"coordinates_{n}" for n in range(fit["dims"])),
+        ]
+        mpimr.io.write_result(output, names | {"coordinates": result.coordinates}, attributes, header)
     listed = {"names": result.names[:shown], "coordinates": result.coordinates[:shown].tolist()}
     figures = {"items": len(result.names), "dims": fit["dims"], **attributes, **listed}
     return _summary(mr, "mds", figures, start, output, fit["plot"])

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from mpimr.io.lines import Span
 from mpimr.io.paths import Paths, expand
 from mpimr.io.reader import Block, Plan, Reader, Scan, default_partitions
 from mpimr.io.streams import Stream
+from mpimr.io.tables import dialect
 from mpimr.io.tables.arrays import open_hdf5
 from mpimr.io.tables.base import TableFile
 from mpimr.io.tables.piece import TablePiece
 from mpimr.io.tables.plan import ENDINGS, Table, table
-from mpimr.io.tables.records import number
+from mpimr.io.tables.records import looks_numeric, number
 from mpimr.io.text_files import TextFile, describe_text, encodings_for_data
 
 _PHYLIP_START = re.compile(r"\s*\d+\s*")
@@ -51,15 +53,23 @@ class Distances(Reader):
             if len(paths) > 1:
                 raise InputError(f"{paths[0]}: a PHYLIP matrix is one file, but {len(paths)} were given")
             return Plan([found], (len(names),), names)
-        if found is not None:
+        if isinstance(found, int) and options.header is None and rows.columns is None:
+            labelled = dataclasses.replace(options, header=True)
+            rows = dataclasses.replace(rows, options=labelled, columns=list(range(1, found + 1)))
+        if isinstance(found, str):
             rows = dataclasses.replace(rows, options=dataclasses.replace(options, dataset=found))
         # Fewer than a table gets: whoever folds a matrix handles a tile for each pair of partitions.
         size = sum(scan(_size, paths))
         plan = rows.plan(partitions or default_partitions(size // 64 if size > 1 << 26 else size), scan)
         pieces = [_Rows.of(piece) for piece in plan.pieces if isinstance(piece, TablePiece)]
-        nameless = all(name.isdecimal() for name in plan.columns)
-        if not names and nameless and plan.left_out:
+        if not names and plan.left_out:
             names = [name for part in scan(_Rows.labels, pieces) for name in part]
+            if names != list(plan.columns) and sorted(names) == sorted(plan.columns):
+                raise InputError(
+                    f"{paths[0]}: its rows and its columns have the same names in different orders"
+                )
+            if all(map(str.isdecimal, names)) and not all(map(str.isdecimal, plan.columns)):
+                names = []
         if len(names) != len(plan.columns):
             names = plan.columns
         notes = [note for note in plan.notes if "left out the" not in note or len(plan.left_out) > 1]
@@ -123,13 +133,19 @@ class _Phylip:
 
     def parse(self) -> tuple[list[str], NDArray[np.float64]]:
         """Names end at a blank, or failing that, after ten characters."""
-        try:
-            return self._parse(strict=False)
-        except InputError as error:
+        readings, errors = [], []
+        for strict in False, True:
             try:
-                return self._parse(strict=True)
-            except InputError:
-                raise error from None
+                readings.append(self._parse(strict))
+            except InputError as error:
+                errors.append(error)
+            if (
+                readings and not np.nan_to_num(readings[-1][1].diagonal()).any()
+            ):  # else "Strain 1" was two cells
+                return readings[-1]
+        if not readings:
+            raise errors[0]
+        return readings[0]
 
     def _parse(self, strict: bool) -> tuple[list[str], NDArray[np.float64]]:
         lines = _content(self.file)
@@ -184,8 +200,8 @@ def _content(file: TextFile) -> Iterator[tuple[int, str]]:
 
 def _identify(
     encoding: str | None, dataset: str | None, path: str
-) -> tuple[_Phylip | str | None, Sequence[str]]:
-    """A PHYLIP file, or the name of the data set in an HDF5 file; and the names of the items, if known."""
+) -> tuple[_Phylip | str | int | None, Sequence[str]]:
+    """A PHYLIP file, an HDF5 data set's name, or a table's number of labels; and the items' names."""
     stream = Stream.of(path)
     start = stream.read(0, 8)
     if start.startswith(b"\x89HDF"):
@@ -200,4 +216,13 @@ def _identify(
     lines = _content(text)
     if _PHYLIP_START.fullmatch(next(lines, (0, ""))[1]) and next(lines, None):
         return _Phylip(text), _Phylip(text).parse()[0]
-    return None, ()
+    return _count_labels([f"{line}\n" for _, line in islice(_content(text), 12)]), ()
+
+
+def _count_labels(lines: list[str]) -> int | None:
+    """Labels that are numbers look like data, but they run along the top as they do down the side."""
+    top, *rows = [row.cells for row in dialect.sample(lines, dialect.find_delimiter(lines, None), 12)] or [[]]
+    if not rows or len(rows[0]) < 2 or looks_numeric(top[0]) or not all(map(looks_numeric, top[1:])):
+        return None
+    unlabelled = not looks_numeric(rows[0][1]) and rows[0][1] == top[0]  # with nothing on its diagonal
+    return len(top) - 1 if top[1 : len(rows) + 1] == [row[0] for row in rows] and not unlabelled else None

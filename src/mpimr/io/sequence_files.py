@@ -116,4 +116,8 @@ def _describe(encodings: tuple[str, ...], path: str) -> tuple[TextFile, bool]:
     if not first.lstrip().startswith((">", "@")):
         found = f"it starts with {first.strip()!r:.40}, not with > or @" if first else "it has no record"
         raise InputError(f"{path}: is not FASTA or FASTQ: {found}")
+    if re.match(r">(?:P1|F1|DL|DC|RL|RC|N1|N3|XX);", first):
+        raise InputError(
+            f"{path}: is in PIR format, whose titles would be taken for letters; convert it to FASTA"
+        )
     return file, first.lstrip().startswith("@")

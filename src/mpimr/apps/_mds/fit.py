@@ -95,7 +95,7 @@ def mds(
     assert mr.last_loop is not None
     if not math.isfinite(state.stress):
         raise mpimr.InputError(f"{items.source}: rescale the values: their squares overflow")
-    relative = math.sqrt(state.stress / state.spread) if state.spread else 0.0
+    relative = math.sqrt(state.stress / state.spread) if state.spread else float(state.stress > 0)
     coordinates = np.ascontiguousarray(state.coordinates)
     result = MDSResult(
         coordinates, list(items.names), state.stress, relative, state.steps, mr.last_loop.converged
@@ -118,7 +118,9 @@ def _matrix(mr: "mpimr.Driver", given: Any, what: str) -> tuple["mpimr.Dataset",
         given = mpimr.io.distances(given)
     elif isinstance(given, list | tuple) or hasattr(given, "__array__"):
         names = names or (list(map(str, given.columns)) if hasattr(given, "columns") else None)
-        given = np.asarray(given)
+        given = (
+            np.ma.filled(np.ma.array(given, float), np.nan) if hasattr(given, "filled") else np.asarray(given)
+        )
     data = given if isinstance(given, mpimr.Dataset) else mr.cache(given, resident=False)
     source, first_rows = name_of(data, what), None
     if data.shape is not None and data.shape[:1] == data.shape[1:]:  # which spares a pass over the file
@@ -132,7 +134,8 @@ def _matrix(mr: "mpimr.Driver", given: Any, what: str) -> tuple["mpimr.Dataset",
         last = min(rows, width)
         raise mpimr.InputError(
             f"{source}: the matrix has {rows} rows and {width} columns, so the cell in row {last}, "
-            f"column {last} (counted from 0) is lacking; for a table of points, give --points"
+            f"column {last} (counted from 0) is lacking; see --header and --columns, or "
+            "for a table of points, give --points"
         )
     return data, first_rows, Items(source, names or data.columns or list(map(str, range(rows))))
 
@@ -213,6 +216,8 @@ def _given_start(init: Any, count: int, dims: int) -> Array:
         raise mpimr.InputError(
             f"{name} must have {count} rows of {dims} finite numbers (--dims), not {start.shape}"
         )
+    if count > 1 and not np.ptp(start, axis=0).any():
+        raise mpimr.InputError(f"{name} has all items in one place, from which no step leads away")
     return start
 
 

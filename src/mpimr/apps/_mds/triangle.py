@@ -81,7 +81,10 @@ def folded(
         keep=True,
     )
     surveys: list[Survey] = reduced.map(_survey)
-    limit = _ROUNDING * max(survey.largest for survey in surveys)
+    largest = max(survey.largest for survey in surveys)
+    if largest and not 1e-100 < largest < 1e100:
+        raise mpimr.InputError(f"{items.source}: rescale the {what}: their squares overflow or vanish")
+    limit = _ROUNDING * largest
     size, row, column, value, mirrored = max(survey.diagonal for survey in surveys)
     if size > limit and what == "distances":
         raise mpimr.InputError(
@@ -125,7 +128,9 @@ def _tiles(rows: Array, given: tuple[Array | None, list[int], Items]) -> Iterato
         raise mpimr.InputError(f"{items.source}: load must not change the shape of a square matrix's rows")
     first = int((task.first_row or 0) if first_rows is None else first_rows[task.index])
     rows = rows if rows.dtype.char in "fd" else rows.astype(float)
-    if (faults := (rows < 0) | (rows == np.inf)).any():
+    faults = (rows < 0) | (rows == np.inf)
+    np.fill_diagonal(faults[:, first:], False)  # the diagonal is judged apart, and that of weights not at all
+    if faults.any():
         row, column = np.argwhere(faults)[0].tolist()
         raise mpimr.InputError(
             f"{items.cell(first + row, column)} is {rows[row, column]:g}; values must be finite and not "
@@ -146,8 +151,8 @@ def _fold(cuts: list[int], block: int, tiles: list[tuple[bool, int, Array]]) -> 
     cells = _blank(stop - start, count - start, mirror.dtype)
     asymmetry = diagonal = 0.0, 0, 0, 0.0, 0.0
     for at, (upper, lower) in enumerate(zip(own, mirror, strict=True)):
-        if upper[at] > diagonal[0]:
-            diagonal = float(upper[at]), start + at, start + at, float(upper[at]), 0.0
+        if abs(upper[at]) > diagonal[0]:
+            diagonal = abs(float(upper[at])), start + at, start + at, float(upper[at]), 0.0
         upper, lower = upper[at + 1 :], lower[at + 1 :]
         if not np.array_equal(upper, lower):
             high, low = np.fmax(upper, lower), np.fmin(upper, lower)  # either, where the other is missing

@@ -66,8 +66,8 @@ def adjacency(links: "mpimr.Dataset", pages: int, partitions: int | None, releas
     starts, sums = lists.map_reduce(_outflow, mpimr.SUM, as_arrays=True)
     outflow = np.zeros(pages)
     outflow[starts] = sums
-    if not np.isfinite(outflow).all():
-        raise mpimr.InputError("rescale the weights: their sums overflow")
+    if not ((outflow < 1e290) & ((outflow > 1e-290) | (outflow == 0))).all():
+        raise mpimr.InputError("rescale the weights: their sums overflow or vanish")
     blocks = lists.map(_with_outflow, scatter=np.split(outflow, cuts[1:-1]), keep=True)
     del starts, sums
     lists.release()

@@ -79,7 +79,7 @@ def pagerank(
         raise mpimr.InputError(f"tol must be zero or a positive number, not {tol}")
     _plots.check(plot)
     links, ids = _links(mr, graph)
-    _plots.check(plot, links.sources)
+    _plots.check(plot, [*links.sources, *[personalize] * isinstance(personalize, str | os.PathLike)])  # type: ignore[list-item]
     bias = None if personalize is None else _bias(personalize, ids)
     web = adjacency(links, len(ids), partitions, release=links is not graph)
     ranks = np.empty(len(ids))
@@ -162,7 +162,17 @@ def _links(mr: "mpimr.Driver", graph: Any) -> tuple["mpimr.Dataset", Array]:
     if any(isinstance(item, str | os.PathLike) for item in (graph[:1] if listed else [graph])):
         graph = mpimr.io.graph(graph)
     elif listed or hasattr(graph, "__array__"):
+        if {"source", "target"} <= set(names := list(getattr(graph, "columns", ()))):  # of a data frame
+            graph = graph[["source", "target", *["weight"] * ("weight" in names)]]
         rows = np.asarray(graph)
+        if (
+            rows.ndim == 2
+            and rows.dtype.kind == "f"
+            and (rows[:, :2] >= 2 ** (np.finfo(rows.dtype).nmant + 1)).any()
+        ):
+            raise mpimr.InputError(
+                "ids this large are not exact as floats; give mpimr.io.graph a file of them"
+            )
         whole = (
             rows.ndim == 2
             and rows.dtype.kind in "iuf"
@@ -196,8 +206,10 @@ def _bias(given: Any, ids: Array) -> Array:
     named = ids.dtype.kind == "T"
     if isinstance(given, str | os.PathLike):
         given = mpimr.io.vertex_weights(given, names=named)
+    if not hasattr(given, "items"):
+        given = dict.fromkeys(given if isinstance(given, Iterable) else [given], 1)
     bias = np.zeros(len(ids))
-    for page, weight in (given if isinstance(given, Mapping) else dict.fromkeys(given, 1)).items():
+    for page, weight in given.items():
         text = str(page)
         key = text if named else np.uint64(text) if text.isdecimal() and int(text) < 2**64 else None
         at = len(ids) if key is None else bisect_left(ids, key)

@@ -83,6 +83,8 @@ def swg(
     _plots.check(plot, sources)
     if output is not None:
         mpimr.io.check_output(output, sources)
+    if not any(letters):
+        raise mpimr.InputError(f"{[*sources, 'the sequences'][0]}: no record has any letters")
     encoded, chosen = encode(names, letters, matrix, gaps)
     if empty := [name for name, sequence in zip(names, letters, strict=True) if not sequence]:
         mr.note(
@@ -114,8 +116,8 @@ def swg(
 
 def _read(mr: "mpimr.Driver", given: Any) -> tuple[list[str], list[str], list[str]]:
     """Names, sequences and files. Every worker needs every sequence, and they are small beside the matrix."""
-    if isinstance(given, dict):
-        records, sources = list(given.items()), []
+    if isinstance(given, dict) or (isinstance(given, list) and given and isinstance(given[0], tuple)):
+        records, sources = list(given.items() if isinstance(given, dict) else given), []
     else:
         reader = mpimr.io.sequences(given) if isinstance(given, str | os.PathLike | list | tuple) else given
         data = given if isinstance(given, mpimr.Dataset) else mr.cache(reader, resident=False, quiet=True)

@@ -19,6 +19,7 @@ from mpimr.io.tables.base import TableFile
 class ArrayGraph:
     table: TableFile
     columns: list[int]
+    lists_vertices: bool
 
     named = False
     notes = ()
@@ -33,7 +34,8 @@ class ArrayGraph:
                 f"{table.path}: has {len(table.columns)} columns, not a source, a target and a weight; "
                 "transpose it, or give --columns"
             )
-        return cls(table, choose_columns(table.path, [column.name for column in table.columns], options))
+        columns = choose_columns(table.path, [column.name for column in table.columns], options)
+        return cls(table, columns, options.format == "vertices")
 
     @property
     def size(self) -> int:
@@ -68,14 +70,14 @@ class _Piece:
             columns = list(table.read(self.span, wanted, None).values.T)
         else:  # fields can differ in type, and would be read in a common one
             columns = [table.read(self.span, [column], None).values[:, 0] for column in wanted]
-        ids = [self._ids(column) for column in columns[:2]]
-        if len(ids) == 1:
-            return Block(Links(ids[0][:0], ids[0][:0], lone=ids[0]), 0)
-        weights = columns[2].astype(float) if len(columns) > 2 else None
+        ids = [self._ids(column) for column in columns[: 1 if self.file.lists_vertices else 2]]
+        weights = columns[-1].astype(float) if len(columns) > len(ids) else None
         if weights is not None:
             self._refuse(
                 ~(weights >= 0) | (weights == np.inf), weights, "a weight, which is finite and not negative"
             )
+        if len(ids) == 1:
+            return Block(Links(ids[0][:0], ids[0][:0], weights, ids[0]), 0)
         return Block(Links(ids[0], ids[1], weights), len(ids[0]))
 
     def _ids(self, column: NDArray[Any]) -> NDArray[Any]:

@@ -21,7 +21,7 @@ _VERTEX = re.compile(r"(?:node|vertex|page)?[ _.]?(?:id|name)?s?", re.IGNORECASE
 def is_header(cells: Sequence[str], options: Options) -> bool:
     """Whether a row names its columns in words that are used for that."""
     if options.format == "vertices":
-        return len(cells[0]) > 1 and bool(_VERTEX.fullmatch(cells[0]))
+        return any(len(cell) > 1 and _VERTEX.fullmatch(cell) for cell in cells)
     if asked := [name for name in options.columns or () if isinstance(name, str) and not name.isdecimal()]:
         return asked[0] in cells
     return all(any(map(role.fullmatch, cells)) for role in _ROLES[:2])
@@ -29,15 +29,17 @@ def is_header(cells: Sequence[str], options: Options) -> bool:
 
 def choose_columns(path: str, names: Sequence[str], options: Options) -> list[int]:
     """``names`` is the header, or has an item for each column."""
+    index = int(len(names) > 1 and names[0] in ("", "Unnamed: 0"))  # as pandas and R write one
     if options.format == "vertices":
-        return [0, 1] if options.weighted and len(names) > 1 else [0]
+        own = next((at for at, name in enumerate(names) if len(name) > 1 and _VERTEX.fullmatch(name)), index)
+        weight = next((at for at, name in enumerate(names) if _ROLES[2].fullmatch(name)), own + 1)
+        return [own, weight] if options.weighted and weight < len(names) else [own]
     needed = 3 if options.weighted else 2
     chosen = [_find(path, names, name) for name in options.columns or ()][:needed]
     if not chosen:
         found = [
             next((at for at, name in enumerate(names) if role.fullmatch(name)), -1) for role in _ROLES[:2]
         ]
-        index = int(len(names) > 2 and names[0] in ("", "Unnamed: 0"))  # as pandas and R write one
         chosen = found if min(found) >= 0 else [index, index + 1]
     if len(chosen) < needed:
         named = (at for at, name in enumerate(names) if _ROLES[2].fullmatch(name))

@@ -10,11 +10,14 @@ from itertools import islice
 from mpimr._errors import InputError
 from mpimr.io.graphs.base import Options
 from mpimr.io.graphs.columns import choose_columns, is_header
-from mpimr.io.tables.records import BLANKS, UnclosedQuoteError, looks_numeric, records
+from mpimr.io.tables.records import BLANKS, COMMENT, UnclosedQuoteError, looks_numeric, records
 from mpimr.io.text_files import TextFile
 
 _SAMPLE_ROWS = 200
-_COMMENT = re.compile(r"\s*(?:[#%]|$)")
+_COMMENT = re.compile(rf"{COMMENT}|\s*(?:%|$)")
+_ATTRIBUTES = re.compile(r"\s\{(?:.*'weight': ([^,}]+))?.*\}\s*$")  # as networkx writes them
+_PUNCTUATION = "punctuation"  # as the delimiter of adjacency lists of numbers
+_MOST_UNNAMED = 4  # columns, as in KONECT; more suggest a matrix
 _WHOLE = re.compile(r"\+?[0-9]{1,20}(?:\.[0-9]*)?(?:[eE]\+?[0-9]{1,2})?")
 
 
@@ -50,6 +53,10 @@ def is_comment(line: str) -> bool:
 
 def cells_of(line: str, delimiter: str) -> list[str]:
     """Without empty ones at the end. Raises ``UnclosedQuoteError``."""
+    if delimiter == _PUNCTUATION:
+        return re.findall(r"[^\s:,;]+", line)
+    if delimiter == BLANKS and "{" in line:
+        line = _ATTRIBUTES.sub(lambda found: f" {found[1] or 1}", line)
     if '"' in line:
         cells = next((record.cells for record in records([line], delimiter)), [])
     else:
@@ -65,7 +72,7 @@ def find_layout(file: TextFile, options: Options) -> Layout:
     if first.lower().startswith("%%matrixmarket"):
         return _matrix_market(path, first.lower().split(), lines, options)
     sample = list(islice(((at, line) for at, line in lines if not is_comment(line)), _SAMPLE_ROWS))
-    delimiter = options.delimiter or _find_delimiter([line for _, line in sample], options.format)
+    delimiter = options.delimiter or _find_delimiter([line for _, line in sample], options)
     rows = [(at, cells) for at, line in sample if (cells := _sample_cells(path, at, line, delimiter))]
     if not rows:
         return Layout(
@@ -78,11 +85,25 @@ def find_layout(file: TextFile, options: Options) -> Layout:
         )
     fields = Counter(len(cells) for _, cells in rows[len(rows) // 2 :]).most_common(1)[0][0]
     top = _first_data_row([cells for _, cells in rows], fields, options)
-    header = rows[top - 1][1] if top and len(rows[top - 1][1]) >= fields else []
+    header = rows[top - 1][1] if top else []
+    if len(header) == fields - 1 > (options.format != "vertices") and len({row[0] for _, row in rows}) == len(
+        rows
+    ):
+        header = ["", *header]  # R writes row names in a first column that the header does not mention
+    header = header if len(header) >= fields else []
+    fields = max(fields, len(header))
     adjacency = options.format == "adjacency"
     if options.format == "edges" and not header and options.columns is None:
         _refuse_ragged(path, rows[top:])
     columns = [] if adjacency else choose_columns(path, header or list(map(str, range(fields))), options)
+    unexplained = (
+        options.format == "edges" and options.columns is None and not is_header(header or ["?"], options)
+    )
+    if unexplained and fields > _MOST_UNNAMED:
+        raise InputError(
+            f"{path}: has {fields} columns, which is not like a list of links; give --columns or --format "
+            "adjacency. A dense matrix is not read"
+        )
     id_columns = columns[:1] if options.format == "vertices" else columns[:2]
     ids = [
         cell.removesuffix(":") if adjacency else cell
@@ -97,8 +118,17 @@ def find_layout(file: TextFile, options: Options) -> Layout:
         notes.append(
             f"{path}: passed over {titles} title row{'s' * (titles > 1)}, up to line {rows[titles - 1][0]}"
         )
-    if named and not top and options.header is None and options.format == "edges":
+    if unexplained and fields > max(columns) + 1:
+        notes.append(
+            f"{path}: read the columns {columns} of {fields}; see --columns, --weighted and --format"
+        )
+    numbered = (
+        rows[0][1][:2] == ["0", "1"] and delimiter == "," and not {"0", "1"} & set(ids[2:])
+    )  # by pandas
+    if (named or numbered) and not top and options.header is None and options.format == "edges":
         notes.append(f"{path}, line {rows[0][0]}: taken as a link; if it is a header, give --header")
+    elif named and not top and options.format == "vertices":
+        notes.append(f"{path}, line {rows[0][0]}: taken as a page; a header must be called id or name")
     return Layout(
         options.format, delimiter, columns, fields, named, rows[top - 1][0] if top else rows[0][0] - 1, notes
     )
@@ -111,9 +141,12 @@ def _sample_cells(path: str, at: int, line: str, delimiter: str) -> list[str]:
         raise InputError(f"{path}, line {at}: a quotation mark opens here and never closes") from None
 
 
-def _find_delimiter(lines: list[str], format: str) -> str:
-    bare = [re.sub(r'"[^"]*"', "x", line).strip() for line in lines]
-    if format == "adjacency" and not re.search(r"[^\d\s:]", "".join(bare)):
+def _find_delimiter(lines: list[str], options: Options) -> str:
+    format = options.format
+    bare = [re.sub(r'"[^"]*"', "x", _ATTRIBUTES.sub("", line)).strip() for line in lines]
+    if format == "adjacency" and not re.search(r"[^\d\s:,;]", "".join(bare[options.header is True :])):
+        return _PUNCTUATION
+    if format == "vertices" and options.weighted and all(re.fullmatch(r"\S+ +[\d.]+", line) for line in bare):
         return BLANKS
     for delimiter in "\t;|,":
         cut = [line for line in bare if delimiter in line]
@@ -138,10 +171,12 @@ def _first_data_row(rows: list[list[str]], fields: int, options: Options) -> int
         return 0
     if options.format == "adjacency":
         return int(bool(options.header))
-    if (
-        known := next((at for at, cells in enumerate(rows[:10]) if is_header(cells, options)), None)
-    ) is not None:
-        return known + 1
+    for at, cells in enumerate(rows[:10]):
+        # Words such as node1 may be ids, and then they recur.
+        if is_header(cells, options) and not any(
+            set(cells[:2]) & set(row[:2]) - {""} for row in rows if row is not cells
+        ):
+            return at + 1
     usual = rows[len(rows) // 2 :]
     numeric = [
         at for at in range(fields) if all(at < len(cells) and looks_numeric(cells[at]) for cells in usual)
@@ -163,12 +198,12 @@ def _first_data_row(rows: list[list[str]], fields: int, options: Options) -> int
 
 def _refuse_ragged(path: str, rows: list[tuple[int, list[str]]]) -> None:
     """An adjacency list would else be read as an edge list, without most of its links."""
-    plain = [(at, cells) for at, cells in rows if all(as_id(cell) is not None for cell in cells)]
+    plain = [(at, cells) for at, cells in rows if len(cells) > 1 or as_id(cells[0]) is not None]
     for at, cells in plain:
         if len(cells) != len(plain[0][1]):
             raise InputError(
                 f"{path}, line {at}: has {len(cells)} fields, but line {plain[0][0]} has {len(plain[0][1])}; "
-                "if these are lists of neighbours, give --format adjacency"
+                "if these are lists of neighbours, give --format adjacency, or else --columns"
             )
 
 

@@ -1,6 +1,5 @@
 """``mpimr.io.graph``: from files in any of the formats to one list of pieces."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -105,9 +104,7 @@ class Graph(Reader):
 
 def _describe(options: Options, path: str) -> GraphFile:
     if (table := describe_binary(tables.Options(options.dataset), path)) is not None:
-        return ArrayGraph.of(
-            table, dataclasses.replace(options, weighted=options.weighted and options.format == "edges")
-        )
+        return ArrayGraph.of(table, options)
     file = describe_text(encodings_for_data(options.encoding), "strict", True, path)
     layout = find_layout(file, options)
     skipped = sum(4 * len(line) + 8 for _, line in islice(file.numbered_lines(), layout.skipped))

@@ -16,11 +16,11 @@ from mpimr._errors import InputError
 from mpimr.io.graphs.base import Links, narrow
 from mpimr.io.graphs.layout import Layout, as_id, cells_of, is_comment
 from mpimr.io.reader import Block
-from mpimr.io.tables.records import BLANKS, UnclosedQuoteError, number
+from mpimr.io.tables.records import BLANKS, COMMENT, UnclosedQuoteError, number
 from mpimr.io.text_files import TextFile, TextPiece
 
 _SMALLEST_FOR_ARROW = 16 << 10
-_COMMENT_LINES = re.compile(rb"(?m)^[ \t]*[#%].*")
+_COMMENT_LINES = re.compile(rf"(?m)^(?:{COMMENT}|[ \t]*%).*".encode())
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,10 @@ class _Piece:
         def vertex(cell: str) -> int:
             if self.named and cell:
                 return names.setdefault(cell, len(names))
+            if not cell:
+                raise _LineError("an id is missing")
             if (found := as_id(cell)) is None:
-                hint = "; to take all ids as text, give --names" * bool(cell and layout.vertices is None)
+                hint = "; to take all ids as text, give --names" * (layout.vertices is None)
                 raise _LineError(f"{cell!r:.60} is not an id, a whole number from 0 to 2^64 - 1{hint}")
             if layout.vertices is not None and not 1 <= found <= layout.vertices:
                 raise _LineError(f"{found} lies outside the matrix, whose rows are 1 to {layout.vertices}")
@@ -109,7 +111,7 @@ class _Piece:
 
         for at, line in enumerate(block.decode().split("\n"), skipped):
             try:
-                if is_comment(line) or not (cells := cells_of(line, layout.delimiter)):
+                if not (cells := self._cells(line)):
                     continue
                 if layout.format == "adjacency":
                     lone.append(vertex(cells[0].removesuffix(":")))
@@ -136,15 +138,30 @@ class _Piece:
             a, b, np.array(weights) if weights else None, c, _texts(list(names)) if self.named else None
         )
 
+    def _cells(self, line: str) -> list[str]:
+        layout = self.graph.layout
+        if is_comment(line):  # unless it is a link from a name such as #ai
+            tag = self.named and layout.format == "edges" and line[1:2].strip() and '"' not in line
+            cells = cells_of(line, layout.delimiter) if tag else []
+            return cells if len(cells) == layout.fields else []
+        cells = cells_of(line, layout.delimiter)
+        if layout.format == "adjacency" and cells and layout.delimiter != BLANKS:
+            cells[:1] = map(str.strip, re.split(": |\t", cells[0], maxsplit=1))
+        return cells
+
     def _parse_quickly(self, block: bytes) -> Links | None:
         import pyarrow
         from pyarrow import csv
 
         layout = self.graph.layout
         if b"#" in block or b"%" in block:
+            if self.named and _COMMENT_LINES.search(block):
+                return None
             block = _COMMENT_LINES.sub(b"", block)
         delimiter = layout.delimiter
-        if b'"' in block or (not self.named and (b"x" in block or b"X" in block)):  # Arrow would read 0x1F
+        if (
+            b'"' in block or b"{" in block or (not self.named and (b"x" in block or b"X" in block))
+        ):  # Arrow would read 0x1F
             return None
         if delimiter == BLANKS:
             block, delimiter = block.replace(b"\t", b" "), " "
