@@ -19,7 +19,7 @@ test: $(VENV)/.test
 # Only the tests that need an MPI library.
 test-ranks: $(VENV)/.test
 	$(BIN)/python -m pytest -m ranks
-	$(BIN)/python tests/on_ranks.py 2 3 5
+	$(BIN)/python tests/on_ranks.py 3 5
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -24,6 +24,11 @@ def matrix(name):
 
 
 def reference(sequences, name="NUC.4.4", gaps=(16, 4)):
+    return remembered(tuple(sequences), name, gaps)
+
+
+@cache
+def remembered(sequences, name, gaps):
     scores, distances = np.zeros((2, len(sequences), len(sequences)))
     for (i, a), (j, b) in combinations(enumerate(sequences), 2):
         scores[i, j], distances[i, j] = local_alignment(a.upper(), b.upper(), matrix(name)[1], *gaps)

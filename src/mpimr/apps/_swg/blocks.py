@@ -1,5 +1,6 @@
 """One block of the matrix: choosing the lanes and the kernel for its pairs."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ def align(encoded: Encoded, rows: range, columns: range) -> NDArray[np.float64]:
     order = np.arange(len(columns)) if rows == columns else lengths.argsort(kind="stable")
     heights = np.diff(encoded.starts[rows.start : rows.stop + 1])
     top = int(encoded.table.max(initial=1))
-    cells = _aligned(min(int(heights.max() + 1) * int(lengths.max() + 1), _MOST_CELLS) * NARROW_LANES)
+    cells = _table(_MOST_CELLS * NARROW_LANES)
     for first in range(0, len(order), NARROW_LANES):
         lanes = order[first : first + NARROW_LANES]
         wanted = np.arange(lanes[-1] + 1 if rows == columns else len(rows))
@@ -54,8 +55,9 @@ def _run(encoded: Encoded, rows: NDArray[Any], columns: NDArray[Any], cells: NDA
     return out
 
 
-def _aligned(count: int) -> NDArray[np.int16]:
-    """A vector that straddles two cache lines takes twice as long to store."""
+@lru_cache(maxsize=1)
+def _table(count: int) -> NDArray[np.int16]:
+    """Kept between tasks, and only what is used takes memory. No vector straddles a cache line."""
     room = np.empty(count + 32, np.int16)
     skip = -room.ctypes.data % 64 // 2
     return room[skip : skip + count]

@@ -1,5 +1,6 @@
 """``mpimr.apps.swg``."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -92,11 +93,9 @@ def swg(
         )
 
     count = len(names)
-    block = (
-        min(max(count // 512, 1), 32) * 16
-        if block_size is None
-        else whole_number("block_size", block_size, 1)
-    )
+    # Both the number of tasks and the pairs in each grow as the number of sequences does.
+    usual = 16 * min(max(math.isqrt(count) // 7, 1), 32)
+    block = usual if block_size is None else whole_number("block_size", block_size, 1)
     dtypes = {"distances": np.dtype(dtype), **({"scores": np.dtype(np.int32)} if scores else {})}
     job = _Job(mr, encoded, _Layout(count, block, dtypes))
     labels = {"names": np.array(names, np.dtypes.StringDType())}
