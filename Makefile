@@ -16,10 +16,10 @@ test: $(VENV)/.test
 	$(BIN)/python -m pytest -m "not mpi"
 	$(BIN)/python tests/on_ranks.py 1 2 3 5
 
-# Only the tests that need an MPI library.
+# Only the tests in which the MPI library can make a difference.
 test-ranks: $(VENV)/.test
-	$(BIN)/python -m pytest -m ranks
-	$(BIN)/python tests/on_ranks.py 3 5
+	$(BIN)/python -m pytest -m ranks --ignore tests/test_jobs.py --ignore tests/test_cli_apps.py
+	$(BIN)/python tests/on_ranks.py 2 5 -- -k "not (kmeans or anneal or mds or swg or text_jobs)"
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

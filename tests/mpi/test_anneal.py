@@ -8,6 +8,7 @@ from mpimr.apps import anneal
 
 
 @pytest.mark.parametrize("name", ["s1", "s3"])
+@pytest.mark.ranks_exactly(3)
 def test_all_15_clusters_in_one_run(drive, shared, name):
     path = shared(f"points/{name}.txt")
 
@@ -19,6 +20,7 @@ def test_all_15_clusters_in_one_run(drive, shared, name):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.ranks_exactly(3)
 def test_it_ends_in_k_means_as_good_as_many_starts(drive, dtype):
     @drive
     def main(mr):

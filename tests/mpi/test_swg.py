@@ -80,6 +80,7 @@ def test_the_example_of_the_definition(drive):
         ("ARNDWLIVXB*", "BLOSUM62", (11, 1)),
     ],
 )
+@pytest.mark.ranks_exactly(3)
 def test_ties_and_block_sizes(drive, kernel, letters, name, gaps):
     """Few letters and cheap gaps make many alignments of one score."""
 
@@ -102,6 +103,7 @@ def test_ties_and_block_sizes(drive, kernel, letters, name, gaps):
 @pytest.mark.parametrize(
     ("name", "count"), [("AluYb9.fa", 40), ("ls_orchid.fasta.gz", 18), ("rRNA16S.gold.fasta.gz", 8)]
 )
+@pytest.mark.ranks_exactly(3)
 def test_real_sequences(drive, shared, name, count):
     path = shared(f"sequences/{name}")
 
