@@ -52,6 +52,11 @@ def whole_number(name: str, value: Any, least: int) -> int:
     return operator.index(value)
 
 
+def check_tolerance(tol: float) -> None:
+    if not 0 <= tol < float("inf"):
+        raise InputError(f"tol must be zero or a positive number, not {tol}")
+
+
 def byte_count(name: str, value: Any) -> int:
     """Return the argument ``name``, a number of bytes or a text such as ``"200MB"``, as an ``int``."""
     found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d\d?)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())

@@ -1,4 +1,4 @@
-"""What applications on tables take as their input."""
+"""What applications take as their input."""
 
 import os
 from typing import Any
@@ -13,9 +13,15 @@ def cached_points(mr: "mpimr.Driver", points: Any) -> "mpimr.Dataset":
     if isinstance(points, mpimr.Dataset):
         return points
     listed = isinstance(points, list | tuple)
-    if any(isinstance(item, str | os.PathLike) for item in (points[:1] if listed else [points])):
+    if is_paths(points):
         return mr.cache(mpimr.io.table(points))
     return mr.cache(np.asarray(points) if listed or hasattr(points, "__array__") else points)
+
+
+def is_paths(given: Any) -> bool:
+    """Whether it is a path, or a list of paths rather than of rows."""
+    firsts = given[:1] if isinstance(given, list | tuple) else [given]
+    return any(isinstance(item, str | os.PathLike) for item in firsts)
 
 
 def name_of(data: "mpimr.Dataset", otherwise: str = "the points") -> str:

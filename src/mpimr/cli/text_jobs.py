@@ -41,6 +41,7 @@ def string_match(
 def reverse_index(mr: "mpimr.Driver", settings: Settings, raw: bool) -> Any:
     import numpy as np  # not above: the process that only starts ranks imports this module too
 
+    from mpimr._runs import run_starts
     from mpimr.apps._text.reverse_index import PAGE_ENDINGS
 
     paths = settings.paths
@@ -50,7 +51,7 @@ def reverse_index(mr: "mpimr.Driver", settings: Settings, raw: bool) -> Any:
         mr, job.data, raw=raw, root=root, partitions=settings.partitions, plot=settings.plot
     )
     links = index.links
-    starts = np.flatnonzero(np.concatenate([np.ones(min(len(links), 1), bool), links[1:] != links[:-1]]))
+    starts = run_starts(links)
     counts = np.diff(starts, append=len(links))
     order = (-counts).argsort(kind="stable")
     arrays = {"links": links, "pages": index.pages}

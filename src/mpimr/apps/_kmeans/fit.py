@@ -1,6 +1,5 @@
 """``mpimr.apps.kmeans``."""
 
-import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import mpimr
-from mpimr._errors import whole_number
+from mpimr._errors import check_tolerance, whole_number
 from mpimr.apps import _plots
 from mpimr.apps._inputs import cached_points, name_of
 from mpimr.apps._kmeans import lloyd, pictures
@@ -56,8 +55,7 @@ def kmeans(
     """
     k, max_iter = whole_number("k", k, 1), whole_number("max_iter", max_iter, 0)
     seed, n_init = whole_number("seed", seed, 0), whole_number("n_init", n_init, 1)
-    if not 0 <= tol < math.inf:
-        raise mpimr.InputError(f"tol must be zero or a positive number, not {tol}")
+    check_tolerance(tol)
     if init is not None and n_init > 1:
         raise mpimr.InputError("n_init repeats the random start, so it cannot be used with init")
     _plots.check(plot)

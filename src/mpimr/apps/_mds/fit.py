@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import mpimr
-from mpimr._errors import whole_number
+from mpimr._errors import check_tolerance, whole_number
 from mpimr.apps import _plots
+from mpimr.apps._blocks import only_value, own_reducer
 from mpimr.apps._inputs import cached_points, name_of
 from mpimr.apps._mds import pictures, smacof, triangle
 from mpimr.apps._mds.triangle import Array, Block, Items
@@ -66,8 +67,7 @@ def mds(
     dims, max_iter = whole_number("dims", dims, 1), whole_number("max_iter", max_iter, 0)
     seed = whole_number("seed", seed, 0)
     partitions = None if partitions is None else whole_number("partitions", partitions, 1)
-    if not 0 <= tol < math.inf:
-        raise mpimr.InputError(f"tol must be zero or a positive number, not {tol}")
+    check_tolerance(tol)
     _plots.check(plot)
     if points:
         data = cached_points(mr, distances)
@@ -170,9 +170,9 @@ def _weighted(
         if list(theirs.names) != list(items.names) and sorted(theirs.names) == sorted(items.names):
             raise mpimr.InputError(f"{theirs.source}: has the items of {items.source}, but in another order")
         joined = triangle.folded(mr, data, first_rows, theirs, cuts, "weights").map_reduce(
-            _to_own_reducer, _with_weights, partitioner=triangle.own_block, reducers=blocks, keep=True
+            _to_own_reducer, _with_weights, partitioner=own_reducer, reducers=blocks, keep=True
         )
-        blocks = joined.map(_own_value, keep=True)
+        blocks = joined.map(only_value, keep=True)
     elif missing:
         blocks = blocks.map(_without_missing, keep=True)
     else:
@@ -194,10 +194,6 @@ def _with_weights(_: int, weights: list[Array], block: Block) -> Block:
     counts = (block.cells >= 0) & (weights[0] > 0)
     cells = np.where(counts, block.cells, block.cells.dtype.type(triangle.NONE))
     return Block(block.first, cells, np.where(counts, weights[0], 0).astype(cells.dtype))
-
-
-def _own_value(reduced: dict[int, Block]) -> Block:
-    return reduced[mpimr.task().index]
 
 
 def _without_missing(block: Block) -> Block:

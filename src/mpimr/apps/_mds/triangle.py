@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpimr
+from mpimr.apps._blocks import own_reducer
 
 Array = NDArray[Any]
 
@@ -77,7 +78,7 @@ def folded(
         partial(_fold, cuts),
         (first_rows, cuts, items),
         partitions=len(cuts) - 1,
-        partitioner=own_block,
+        partitioner=own_reducer,
         keep=True,
     )
     surveys: list[Survey] = reduced.map(_survey)
@@ -139,15 +140,15 @@ def _tiles(rows: Array, given: tuple[Array | None, list[int], Items]) -> Iterato
     for block, (start, stop) in enumerate(pairwise(cuts)):
         skipped = max(start - first, 0)
         if skipped < len(rows):
-            yield block, (True, first + skipped, rows[skipped:, start:stop])
+            yield block, (True, rows[skipped:, start:stop])
             if first < stop:
-                yield block, (False, first + skipped, rows[skipped : stop - first, start:])
+                yield block, (False, rows[skipped : stop - first, start:])
 
 
-def _fold(cuts: list[int], block: int, tiles: list[tuple[bool, int, Array]]) -> tuple[Block, Survey]:
+def _fold(cuts: list[int], block: int, tiles: list[tuple[bool, Array]]) -> tuple[Block, Survey]:
     start, stop, count = cuts[block], cuts[block + 1], cuts[-1]
-    mirror = np.concatenate([tile for lower, _, tile in tiles if lower]).T.copy()
-    own = [row for lower, _, tile in tiles if not lower for row in tile]
+    mirror = np.concatenate([tile for lower, tile in tiles if lower]).T.copy()
+    own = [row for lower, tile in tiles if not lower for row in tile]
     cells = _blank(stop - start, count - start, mirror.dtype)
     asymmetry = diagonal = 0.0, 0, 0, 0.0, 0.0
     for at, (upper, lower) in enumerate(zip(own, mirror, strict=True)):
@@ -168,10 +169,6 @@ def _fold(cuts: list[int], block: int, tiles: list[tuple[bool, int, Array]]) -> 
             upper = np.nan_to_num(low + gaps / 2, nan=NONE)
         cells[at, at + 1 : count - start] = upper
     return Block(start, cells), Survey(float(cells.max(initial=0)), asymmetry, diagonal)
-
-
-def own_block(block: int, _: int) -> int:
-    return block
 
 
 def _block(reduced: dict[int, tuple[Block, Survey]]) -> Block:

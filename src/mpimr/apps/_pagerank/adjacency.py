@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpimr
+from mpimr._runs import run_starts
 
 Array = NDArray[Any]
 
@@ -142,7 +143,7 @@ def _as_block(pairs: tuple[Array, Array], cuts: Array) -> Block:
 def _outflow(block: Block) -> tuple[Array, Array]:
     high = np.arange(len(block.stretches) - 1, dtype=np.uint32).repeat(np.diff(block.stretches))
     sources = high << 16 | block.links >> 16
-    firsts = np.flatnonzero(np.concatenate([[len(sources) > 0], sources[1:] != sources[:-1]]))
+    firsts = run_starts(sources)
     if block.weights is None:
         return sources[firsts], np.diff(firsts, append=len(sources))
     return sources[firsts], np.add.reduceat(block.weights, firsts)

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpimr
-from mpimr._errors import whole_number
+from mpimr._errors import check_tolerance, whole_number
 from mpimr.apps import _plots
+from mpimr.apps._inputs import is_paths
 from mpimr.apps._pagerank import pictures
 from mpimr.apps._pagerank.adjacency import Adjacency, Array, Block, adjacency
 
@@ -75,8 +76,7 @@ def pagerank(
     partitions = None if partitions is None else whole_number("partitions", partitions, 1)
     if not 0 <= damping <= 1:
         raise mpimr.InputError(f"damping must lie from 0 to 1, not at {damping}")
-    if not 0 <= tol < math.inf:
-        raise mpimr.InputError(f"tol must be zero or a positive number, not {tol}")
+    check_tolerance(tol)
     _plots.check(plot)
     links, ids = _links(mr, graph)
     _plots.check(plot, [*links.sources, *[personalize] * isinstance(personalize, str | os.PathLike)])  # type: ignore[list-item]
@@ -159,7 +159,7 @@ def _pull(
 
 def _links(mr: "mpimr.Driver", graph: Any) -> tuple["mpimr.Dataset", Array]:
     listed = isinstance(graph, list | tuple)
-    if any(isinstance(item, str | os.PathLike) for item in (graph[:1] if listed else [graph])):
+    if is_paths(graph):
         graph = mpimr.io.graph(graph)
     elif listed or hasattr(graph, "__array__"):
         if {"source", "target"} <= set(names := list(getattr(graph, "columns", ()))):  # of a data frame

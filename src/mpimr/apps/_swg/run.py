@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 import mpimr
 from mpimr._errors import whole_number
 from mpimr.apps import _plots
+from mpimr.apps._blocks import only_value, own_reducer
 from mpimr.apps._plots import PathLike
 from mpimr.apps._swg import pictures
 from mpimr.apps._swg.pictures import Digest
@@ -168,10 +169,10 @@ class _Job:
                 partial(_assemble, layout, rooms),
                 self._encoded,
                 partitions=blocks,
-                partitioner=_own_row,
+                partitioner=own_reducer,
                 keep=True,
             )
-        rows: mpimr.Dataset = reduced.map(_only_value, keep=True)
+        rows: mpimr.Dataset = reduced.map(only_value, keep=True)
         self.digest = Digest.joined(rows.map(itemgetter("digest")))
         return rows
 
@@ -195,12 +196,3 @@ def _assemble(layout: _Layout, rooms: dict[str, Any] | None, row: int, blocks: l
     for name, room in (rooms or {}).items():
         room.write(first, rows.pop(name))
     return rows | digest
-
-
-def _own_row(row: int, _: int) -> int:
-    return row
-
-
-def _only_value(reduced: dict[int, Any]) -> Any:
-    (value,) = reduced.values()
-    return value

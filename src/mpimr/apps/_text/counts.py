@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import mpimr
+from mpimr._runs import run_starts
 from mpimr.apps import _plots
 
 _MOST_BARS = 30
@@ -25,7 +26,7 @@ def ranked(words: list[str], counts: ArrayLike) -> WordCounts:
     """Put words in order. The counts of one that is repeated are added."""
     order = np.array(sorted(range(len(words)), key=words.__getitem__), np.intp)
     texts = text_array(words)[order]
-    firsts = np.flatnonzero(np.concatenate([np.ones(min(len(texts), 1), bool), texts[1:] != texts[:-1]]))
+    firsts = run_starts(texts)
     totals = np.add.reduceat(np.asarray(counts, np.int64)[order], firsts)
     order = (-totals).argsort(kind="stable")
     return WordCounts(texts[firsts[order]], totals[order])

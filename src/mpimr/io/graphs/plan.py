@@ -16,6 +16,7 @@ from mpimr.io.graphs.layout import find_layout
 from mpimr.io.graphs.text import TextGraph
 from mpimr.io.paths import Paths, as_list, expand
 from mpimr.io.reader import Plan, Reader, Scan, share_out
+from mpimr.io.streams import Stream
 from mpimr.io.tables import base as tables
 from mpimr.io.tables.plan import checked_delimiter, describe_binary
 from mpimr.io.text_files import describe_text, encodings_for_data
@@ -103,7 +104,7 @@ class Graph(Reader):
 
 
 def _describe(options: Options, path: str) -> GraphFile:
-    if (table := describe_binary(tables.Options(options.dataset), path)) is not None:
+    if (table := describe_binary(Stream.of(path), tables.Options(options.dataset))) is not None:
         return ArrayGraph.of(table, options)
     file = describe_text(encodings_for_data(options.encoding), "strict", True, path)
     layout = find_layout(file, options)

@@ -139,13 +139,12 @@ def checked_delimiter(delimiter: str | None) -> str | None:
 def _describe(options: Options, path: str) -> TableFile:
     if not (stream := Stream.of(path)).read(0, 1):
         raise InputError(f"{path}: the file is empty")
-    return describe_binary(options, path) or delimited.describe(stream, options)
+    return describe_binary(stream, options) or delimited.describe(stream, options)
 
 
-def describe_binary(options: Options, path: str) -> TableFile | None:
+def describe_binary(stream: Stream, options: Options) -> TableFile | None:
     """``None`` if the file is text."""
-    stream = Stream.of(path)
-    start = stream.read(0, 8)
+    path, start = stream.path, stream.read(0, 8)
     if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise InputError(
             f"{path}: is a workbook or an archive (.xlsx, .npz, .zip); save the table as CSV or .npy"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpimr._runs import run_starts
 from mpimr.runtime.partition import ATOMS, map_arrays
 from mpimr.runtime.shuffle.keys import ARRAY_KINDS, not_a_number
 
@@ -94,14 +95,9 @@ def sort(keys: NDArray[Any], values: NDArray[Any], stable: bool = True) -> Batch
     return keys.take(order), values.take(order, axis=0)
 
 
-def starts(keys: NDArray[Any]) -> NDArray[np.intp]:
-    """Where each run of equal keys begins."""
-    return np.flatnonzero(np.concatenate([np.ones(min(len(keys), 1), bool), keys[1:] != keys[:-1]]))
-
-
 def groups(keys: NDArray[Any], values: NDArray[Any]) -> Iterator[tuple[Any, NDArray[Any]]]:
     """Yield each key of a sorted batch, with its values."""
-    firsts = starts(keys)
+    firsts = run_starts(keys)
     for key, (a, b) in zip(keys[firsts].tolist(), pairwise([*firsts.tolist(), len(keys)]), strict=True):
         yield key, values[a:b]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mpimr._runs import run_starts
 from mpimr.runtime.forms import MAX, MIN, SUM, Op
 from mpimr.runtime.shuffle import arrays
 from mpimr.runtime.shuffle.arrays import Batch
@@ -65,7 +66,7 @@ def totals_of(op: Op, batch: Batch) -> Batch:
     """The distinct keys in order, and the total of each."""
     keys, values = arrays.sort(*batch, stable=False)
     values = values.astype(result_type(op, values.dtype), copy=False)
-    firsts = arrays.starts(keys)
+    firsts = run_starts(keys)
     if len(firsts) == len(keys):
         return keys, values
     return keys[firsts], _UFUNCS[op].reduceat(values, firsts, axis=0)
