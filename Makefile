@@ -44,7 +44,7 @@ KERNELS := kmeans or anneal or mds or swg or text_jobs or linreg or pca$(if $(AL
 QUICK_LAUNCHES := (campaign and not kmeans and not mds) or goes_on or cells or doctor \
 	or (test_ending and not in-process and not threads)
 test-ranks: $(VENV)/.test
-	$(PYTEST) -m ranks tests/launch tests/test_cli.py $(if $(ALL),,-k "$(QUICK_LAUNCHES)")
+	$(PYTEST) -m ranks tests/launch tests/cli/test_cli.py $(if $(ALL),,-k "$(QUICK_LAUNCHES)")
 	$(BIN)/python tests/on_ranks.py 5 -- $(QUICK) -k "not ($(KERNELS))"
 
 test-mpich:

@@ -15,7 +15,7 @@ from common import Figure, on_ranks, overlapping_clusters, ratios
 from threadpoolctl import threadpool_limits
 
 import mpimr
-from mpimr.runtime.heap import keep_temporaries
+from mpimr._heap import keep_temporaries
 
 JOB = Path(__file__).parents[1] / "jobs" / "kmeans.py"
 K, WIDTH, REPEATS = 32, 3, 15

@@ -8,7 +8,7 @@ import psutil
 from common import Figure, memory
 
 import mpimr
-from mpimr.runtime.trace.timeline import tracing
+from mpimr.trace.timeline import tracing
 
 RANKS = 2, 4, 8, 16, 32
 PARTITIONS, ROUNDS = 64, 20

@@ -106,7 +106,7 @@ def ranks(command):
         with suppress(psutil.Error):
             variables = process.environ()
             rank = variables.get("OMPI_COMM_WORLD_RANK", variables.get("PMI_RANK"))
-            if rank is not None and "sweeper" not in " ".join(process.cmdline()):
+            if rank is not None and "orphan_killer" not in " ".join(process.cmdline()):
                 found[int(rank)] = process
     return found
 

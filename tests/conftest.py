@@ -6,6 +6,8 @@ import pytest
 from harness import ROOT
 from hypothesis import settings
 
+import mpimr
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -45,3 +47,37 @@ def pytest_runtest_makereport(item):
     if report.skipped and "MPIMR_TEST_RANKS" in os.environ and LACKS not in str(report.longrepr):
         report.outcome, report.longrepr = "failed", f"{item.nodeid} must not be skipped: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    ranks = os.environ.get("MPIMR_TEST_RANKS")
+    items[:] = [
+        item for item in items if all(str(*m.args) == ranks for m in item.iter_markers("ranks_exactly"))
+    ]
+
+
+@pytest.fixture
+def world():
+    from mpi4py import MPI
+
+    assert int(os.environ.get("MPIMR_TEST_RANKS", MPI.COMM_WORLD.size)) == MPI.COMM_WORLD.size
+    return MPI.COMM_WORLD
+
+
+@pytest.fixture
+def drive(world):
+    """A decorator that runs ``main`` at once, and checks that it was called.
+
+    Every rank runs every test marked ``mpi``. The assertions are inside ``main``, and so on rank 0.
+    """
+
+    def drive(main, **options):
+        def checked(mr):
+            assert mr.workers == world.size - 1
+            main(mr)
+            return "done"
+
+        assert mpimr.run(checked, **options) == ("done" if world.rank == 0 else None)
+
+    return drive

@@ -12,6 +12,12 @@ from mpimr.launch.environment import is_first_rank, is_rank
 TIME_LIMIT = 1200
 
 
+def mpi_test_files():
+    """Only these are collected, since every rank pays for importing a test module."""
+    files = sorted((ROOT / "tests").glob("*/test_*.py"))
+    return [str(path) for path in files if "pytest.mark.mpi" in path.read_text()]
+
+
 def be_a_rank(options):
     import pytest
 
@@ -30,7 +36,7 @@ def be_a_rank(options):
                 "-p",
                 "no:cacheprovider",
                 f"--basetemp={own}/t",
-                "tests/mpi",
+                *mpi_test_files(),
                 *options,
             ]
         )

@@ -5,7 +5,7 @@ The public names are those listed in ``__all__`` here, in ``mpimr.io`` and in ``
 
 from typing import TYPE_CHECKING
 
-from mpimr._errors import InputError, LaunchError, TaskError
+from mpimr._errors import InputError, LaunchError, MpimrWarning, TaskError
 from mpimr._lazy import lazy_exports
 
 __version__ = "0.1.0"
@@ -20,6 +20,7 @@ __all__ = [
     "InputError",
     "LaunchError",
     "Loop",
+    "MpimrWarning",
     "Profile",
     "Program",
     "RankProfile",
@@ -37,18 +38,18 @@ __all__ = [
 
 if TYPE_CHECKING:
     from mpimr import apps, io
-    from mpimr.launch.interactive import Session, start
+    from mpimr.api.dataset import Dataset
+    from mpimr.api.driver import Driver
+    from mpimr.api.handle import ArrayHandle
+    from mpimr.api.profile import Profile, RankProfile
+    from mpimr.api.variable import Variable
+    from mpimr.driver.loop import Loop
     from mpimr.launch.run import run
-    from mpimr.runtime.dataset import Dataset
-    from mpimr.runtime.driver import Driver
-    from mpimr.runtime.forms import MAX, MIN, SUM
-    from mpimr.runtime.handle import ArrayHandle
-    from mpimr.runtime.loop import Loop
-    from mpimr.runtime.profile import Profile, RankProfile
-    from mpimr.runtime.programs import Program
-    from mpimr.runtime.shuffle.keys import ToAll
-    from mpimr.runtime.task import Task, task
-    from mpimr.runtime.variable import Variable
+    from mpimr.launch.session import Session, start
+    from mpimr.ops.fold.schema import MAX, MIN, SUM
+    from mpimr.ops.shuffle.keys import ToAll
+    from mpimr.ops.shuffle.program import Program
+    from mpimr.worker.task import Task, task
 else:
     __getattr__, __dir__ = lazy_exports(
         globals(),
@@ -56,21 +57,21 @@ else:
             "apps": "mpimr.apps",
             "io": "mpimr.io",
             "run": "mpimr.launch.run",
-            "start": "mpimr.launch.interactive",
-            "Session": "mpimr.launch.interactive",
-            "Dataset": "mpimr.runtime.dataset",
-            "Driver": "mpimr.runtime.driver",
-            "MAX": "mpimr.runtime.forms",
-            "MIN": "mpimr.runtime.forms",
-            "SUM": "mpimr.runtime.forms",
-            "ArrayHandle": "mpimr.runtime.handle",
-            "Loop": "mpimr.runtime.loop",
-            "Profile": "mpimr.runtime.profile",
-            "RankProfile": "mpimr.runtime.profile",
-            "Program": "mpimr.runtime.programs",
-            "ToAll": "mpimr.runtime.shuffle.keys",
-            "Variable": "mpimr.runtime.variable",
-            "Task": "mpimr.runtime.task",
-            "task": "mpimr.runtime.task",
+            "start": "mpimr.launch.session",
+            "Session": "mpimr.launch.session",
+            "Dataset": "mpimr.api.dataset",
+            "Driver": "mpimr.api.driver",
+            "MAX": "mpimr.ops.fold.schema",
+            "MIN": "mpimr.ops.fold.schema",
+            "SUM": "mpimr.ops.fold.schema",
+            "ArrayHandle": "mpimr.api.handle",
+            "Loop": "mpimr.driver.loop",
+            "Profile": "mpimr.api.profile",
+            "RankProfile": "mpimr.api.profile",
+            "Program": "mpimr.ops.shuffle.program",
+            "ToAll": "mpimr.ops.shuffle.keys",
+            "Variable": "mpimr.api.variable",
+            "Task": "mpimr.worker.task",
+            "task": "mpimr.worker.task",
         },
     )

@@ -17,6 +17,12 @@ class InputError(ValueError):
         super().__init__(text if len(text) <= 1900 else f"{text[:1200]} ... {text[-600:]}")
 
 
+class MpimrWarning(UserWarning):
+    """The category of mpimr's warnings."""
+
+    __module__ = "mpimr"
+
+
 class LaunchError(RuntimeError):
     """The ranks could not be started, or ended without finishing the run."""
 

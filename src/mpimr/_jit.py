@@ -53,7 +53,8 @@ def compile_kernel(fn: Function, *argument_types: Any, reorder: bool = False) ->
 
 
 def _compile(fn: Function, argument_types: tuple[Any, ...], options: dict[str, Any]) -> Function:
-    folder = _folder(f"{fn.__module__} {fn.__name__} {argument_types}")
+    sources = _source_digest(Path(fn.__code__.co_filename).parent)
+    folder = _folder(f"{fn.__module__} {fn.__name__} {argument_types} {sources}")
     if folder is not None:
         # numba reads this setting when it makes a dispatcher, and the user's own kernels need it back.
         previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
@@ -143,11 +144,16 @@ def _roots() -> Iterator[Path]:
 
 @cache
 def _toolchain() -> bytes:
-    """A digest of mpimr's source, the compiler and this CPU."""
+    """A digest of the compiler and this CPU."""
     target = llvmlite.binding
     cpu = numba.config.CPU_NAME or target.get_host_cpu_name()
     features = numba.config.CPU_FEATURES or target.get_host_cpu_features().flatten()
-    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {features}".encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.digest()
+    return hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {features}".encode()).digest()
+
+
+@cache
+def _source_digest(package: Path) -> str:
+    """A digest of the source that a kernel of ``package`` may call: its own, and the shared helpers."""
+    here = Path(__file__)
+    sources = [here, here.with_name("_simd.py"), *sorted(package.glob("*.py"))]
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

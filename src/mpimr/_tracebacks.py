@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 from types import FrameType, TracebackType
 
-_PLUMBING = tuple(str(Path(__file__).with_name(package)) for package in ("launch", "runtime"))
+_RUNTIME_PACKAGES = "launch", "api", "checkpoint", "ops", "rma", "driver", "worker", "trace"
+_PLUMBING = tuple(str(Path(__file__).with_name(package)) for package in _RUNTIME_PACKAGES)
 _KEPT_AT_EACH_END = 50
 _LINE_ONLY = b"\xe8\x00"  # in a table of locations: one instruction, on the same line, with no columns
 

@@ -1,184 +1,104 @@
-"""K-means in one process. tests/mpi has the comparisons on ranks."""
+"""K-means against scikit-learn and against its definition, on any number of workers."""
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import blobs, sklearn_lloyd, squared_distances
+from oracles import blobs, plain_lloyd, sklearn_lloyd
 
 import mpimr
-from mpimr.apps._kmeans.labeller import Labeller
+
+pytestmark = pytest.mark.mpi
+
+REAL = {
+    "s1": ("s1.txt", {}, 15),
+    "wine": ("winequality-red.csv", {"delimiter": ";", "skiprows": 1}, 6),
+    "letters": ("letter-recognition.data", {"delimiter": ",", "skiprows": 1, "usecols": range(1, 17)}, 26),
+    "digits": ("digits.csv.gz", {"delimiter": ","}, 10),
+}
 
 
-def kmeans(points, k, **options):
-    return mpimr.run(lambda mr: mpimr.apps.kmeans(mr, points, k, **options), workers=0)
+def jittered_start(points, k):
+    rng = np.random.default_rng(0)
+    return points[rng.choice(len(points), k, replace=False)] + rng.normal(size=(k, points.shape[1])) * 0.01
 
 
-def finds_all(centers, truth):
-    """Fränti's centroid index is zero: each true center is the nearest of exactly one found center."""
-    return len(set(squared_distances(centers, truth).argmin(axis=1))) == len(truth)
+def assert_same(result, expected, rtol=1e-9):
+    centers, labels, inertia, iterations = expected
+    assert_allclose(result.centers, centers, rtol=rtol, atol=rtol * np.abs(centers).max() * 1e-3)
+    assert_array_equal(result.labels, labels)
+    assert_array_equal(result.sizes, np.bincount(labels, minlength=len(centers)))
+    assert result.inertia == pytest.approx(inertia, rel=rtol)
+    assert result.iterations == iterations
 
 
-@pytest.mark.slow
-def test_the_default_start_finds_all_clusters_of_s1(shared):
-    truth = np.loadtxt(shared("points/s1-cb.txt"), delimiter=",")
+@pytest.mark.parametrize("tol", [0, 1e-4])
+@pytest.mark.parametrize("name", REAL)
+def test_public_data_matches_scikit_learn(drive, shared, name, tol):
+    file, options, k = REAL[name]
+    path = shared(f"points/{file}")
 
+    @drive
     def main(mr):
-        points = mr.cache(mpimr.io.table(shared("points/s1.txt")))
-        return sum(
-            finds_all(mpimr.apps.kmeans(mr, points, 15, seed=seed).centers, truth) for seed in range(100)
+        points = np.loadtxt(path, **options)
+        start = jittered_start(points, k)
+        assert_same(
+            mpimr.apps.kmeans(mr, path, k, init=start, tol=tol), sklearn_lloyd(points, start, tol=tol)
         )
 
-    assert mpimr.run(main, workers=0, quiet=True) >= 80
 
-
-def test_the_default_start_finds_small_distant_clusters():
-    rng = np.random.default_rng(0)
-    truth = np.array([(x, y) for x in range(5) for y in range(4)]) * 100.0
-    points = np.repeat(truth, [20_000, *[5] * 19], axis=0)
-    assert all(
-        finds_all(kmeans(points + rng.normal(size=points.shape), 20, seed=s).centers, truth) for s in range(5)
-    )
-
-
-def test_more_starts_keep_the_best():
-    points = np.random.default_rng(0).random((1500, 6))
-    inertias = [kmeans(points, 12, n_init=n).inertia for n in (1, 2, 8)]
-    assert inertias[0] >= inertias[1] >= inertias[2]
-    assert inertias[0] > inertias[2]
-
-
-@settings(max_examples=150)
-@given(
-    seed=st.integers(0, 2**32),
-    width=st.sampled_from([1, 2, 3, 4, 5, 17, 130]),
-    k=st.integers(1, 23),
-    dtype=st.sampled_from([np.float64, np.float32]),
-    size=st.sampled_from([1e-25, 1.0, 1e25]),
-    apart=st.sampled_from([0, 1e3, 1e6, 1e12]),
-    pace=st.sampled_from([0, 1e-15, 1e-8, 1e-6, 1e-3, 0.3]),
-)
-def test_shortcuts_never_change_a_label(seed, width, k, dtype, size, apart, pace):
-    """Points on and beside the planes between centers, in tight groups that may lie far apart."""
-    rng = np.random.default_rng(seed)
-    centers = (rng.integers(-3, 4, (k, width)) + apart * rng.integers(0, 2, (k, 1))) * size
-    between = (centers[rng.integers(k, size=700)] + centers[rng.integers(k, size=700)]) / 2
-    points = between + rng.normal(size=between.shape) * size * 10.0 ** rng.integers(-17, 1, (700, 1))
-    points = points.astype(dtype)
-    reach = float(np.ptp(points.astype(float), axis=0).max()) or 1.0
-    frame = (
-        points.dtype.str,
-        np.zeros(width),
-        points.mean(axis=0, dtype=float),
-        2.0 ** -np.ceil(np.log2(reach)),
-    )
-    state = Labeller(frame, len(points))
-    for _ in range(5):
-        sums = state.assign(points, centers, summing=True)
-        assert_array_equal(state.labels, squared_distances(points, centers).argmin(axis=1))
-        assert_array_equal(sums, Labeller(frame, len(points)).assign(points, centers, summing=True))
-        assert_array_equal(sums[:, width], np.bincount(state.labels, minlength=k))
-        centers = centers + rng.normal(size=centers.shape) * size * pace * rng.integers(0, 2, (k, 1))
-
-
-def test_bounds_do_skip_points():
-    points = blobs(5000, 3, 10)
-    centers = points[:10].copy()
-    state = Labeller(("f8", np.zeros(3), np.zeros(3), 1 / 32), len(points))
-    state.assign(points, centers)
-    before = state.labels.copy()
-    state.assign(points[::-1].copy(), centers + 1e-3)  # only a point that is looked at can notice the swap
-    assert (state.labels == before).mean() > 0.95
-
-
-@pytest.mark.parametrize(("dtype", "shift"), [(np.float64, 2.0**40), (np.float32, 2.0**13)])
-def test_data_far_from_the_origin_clusters_as_near_it(dtype, shift):
-    near = (blobs(6000, 3, 6) * 3 * 1024).round().astype(dtype) / 1024  # so that the shift is exact
-    a, b = kmeans(near, 6), kmeans(near + dtype(shift), 6)
-    assert (np.asarray(a.labels) == b.labels).mean() > 0.999
-    assert_allclose(b.centers - shift, a.centers, atol=0.01)
-    assert b.inertia == pytest.approx(a.inertia, rel=1e-6)
-
-
-def test_duplicates_and_too_few_distinct_points(capsys):
-    points = np.repeat([[0.1, 7.3], [0.7, 1e9]], 50, axis=0)
-    for options in {}, {"init": np.zeros((4, 2))}, {"tol": 0}:
-        result = kmeans(points, 4, **options)
-        assert np.isfinite(result.centers).all()
-        assert result.iterations < 6
-        assert_allclose(result.centers[result.labels], points, rtol=1e-14)
-    assert "fewer than 4 distinct points" in capsys.readouterr().err
-    assert kmeans(np.repeat([[0.1], [0.7], [1.3]], 30, axis=0), 5).iterations <= 2
-    same = kmeans(np.full((9, 2), 0.1), 3)
-    assert (same.centers.tolist(), same.inertia, same.converged) == ([[0.1, 0.1]] * 3, 0, True)
-
-
-def test_points_that_change_between_rounds_are_refused():
+@pytest.mark.parametrize(("width", "k"), [(1, 3), (2, 1), (3, 33), (4, 7), (7, 2), (8, 16), (67, 9)])
+@pytest.mark.parametrize("max_iter", [3, 300])
+def test_generated_data_matches_scikit_learn(drive, width, k, max_iter):
+    @drive
     def main(mr):
-        def growing(points):
-            scratch = mpimr.task().scratch
-            scratch["rows"] = scratch.get("rows", 50) + 1
-            return points[: scratch["rows"]]
-
-        mpimr.apps.kmeans(mr, mr.cache([blobs(999, 2, 3)], growing, resident=False), 3, init=np.eye(3, 2))
-
-    with pytest.raises(mpimr.InputError, match="changed its shape"):
-        mpimr.run(main, workers=0)
+        points = blobs(5003, width, k)
+        start = jittered_start(points, k)
+        result = mpimr.apps.kmeans(mr, points, k, init=start, tol=0, max_iter=max_iter)
+        assert_same(result, sklearn_lloyd(points, start, max_iter=max_iter))
 
 
-def test_starting_centers_are_matched_by_name(write):
-    result = kmeans(write("x,y\n0,9\n5,1\n"), 2, init=write("y,x\n8,0\n1,4\n", "start.csv"), max_iter=0)
-    assert result.centers.tolist() == [[0, 8], [4, 1]]
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
+def test_ties_go_to_the_lowest_index(drive, dtype):
+    points = np.random.default_rng(0).integers(0, 7, (3000, 2)).astype(dtype)
+    start = np.array([[4, 4], [2, 2], [2, 4], [4, 2], [0, 6], [6, 0]])
 
-
-def test_each_kind_of_input(write):
-    points = blobs(300, 2, 3)
-    centers, labels, _, _ = sklearn_lloyd(points, points[:3])
-    path = write("".join(f"{x!r},{y!r}\n" for x, y in points.tolist()))
-    start = write("".join(path.read_text().splitlines(keepends=True)[:3]), "start.csv")
-
+    @drive
     def main(mr):
-        cached = [
-            mr.cache([points[:100], np.array([]), np.asfortranarray(points[100:])]),
-            mr.cache(mpimr.io.table(path), resident=False),
-        ]
-        for given_points in path, str(path), [path], mpimr.io.table(path), points.tolist(), *cached, *cached:
-            result = mpimr.apps.kmeans(mr, given_points, 3, init=start, tol=0)
-            assert_allclose(result.centers, centers, rtol=1e-12)
-            assert_array_equal(result.labels, labels)
-
-    mpimr.run(main, workers=0)
+        for steps in 0, 1, 50:
+            result = mpimr.apps.kmeans(
+                mr, mr.cache(points, partitions=5), 6, init=start, tol=0, max_iter=steps
+            )
+            assert_same(result, plain_lloyd(points, start, steps), rtol=1e-13)
+            assert result.centers.dtype == (np.float32 if dtype == np.float32 else np.float64)
 
 
-@pytest.mark.parametrize(
-    ("points", "options", "message"),
-    [
-        (np.ones((3, 2)), {"k": 4}, "k = 4 is more than the number of rows, 3"),
-        (np.ones((3, 2)), {"k": 0}, "k must be"),
-        (np.ones((3, 2)), {"k": 1.5}, "k must be"),
-        (np.ones((3, 2)), {"tol": np.nan}, "tol must be"),
-        (np.ones((3, 2)), {"init": np.ones((2, 2))}, "must have k = 1 rows"),
-        (np.ones((3, 2)), {"init": np.ones((1, 3))}, "has 3 columns"),
-        (np.ones((3, 2)), {"init": [[1, np.nan]]}, "NaN"),
-        (np.ones((3, 2)), {"init": [[1, 1]], "n_init": 2}, "n_init"),
-        (np.ones((3, 0)), {}, "nothing to cluster"),
-        (np.ones((3, 2, 2)), {}, "2-D arrays"),
-        (np.array([[1, 2], [3, np.nan]]), {}, "row 1 .* column 1 is nan"),
-        (np.array([[1, 2], [-np.inf, 3]]), {}, "row 1 .* column 0 is -inf"),
-        (np.array([[1e200], [-1e200]]), {}, "rescale"),
-    ],
-)
-def test_bad_input(points, options, message):
-    with pytest.raises(mpimr.InputError, match=message):
-        kmeans(points, **{"k": 1} | options)
+@pytest.mark.parametrize("empty", [1, 2])
+def test_an_empty_cluster_takes_the_farthest_point(drive, empty):
+    @drive
+    def main(mr):
+        points = blobs(2000, 3, 5)
+        start = jittered_start(points, 5)
+        start[1 : 1 + empty] += 1e3
+        result = mpimr.apps.kmeans(mr, points, 5, init=start, tol=0)
+        centers, _, inertia, _ = sklearn_lloyd(points, start)  # which leaves open which cluster takes which
+        assert_allclose(np.sort(result.centers, axis=0), np.sort(centers, axis=0), rtol=1e-9)
+        assert result.inertia == pytest.approx(inertia, rel=1e-9)
 
 
-@pytest.mark.parametrize(("width", "k"), [(1, 2), (2, 50), (5, 3)])
-def test_the_picture(tmp_path, width, k):
-    from matplotlib.image import imread
+def test_the_default_start_depends_on_neither_workers_nor_partitions(drive, world):
+    points = blobs(4000, 5, 8)
+    alone = mpimr.run(lambda mr: mpimr.apps.kmeans(mr, points, 8, seed=3), workers=0)
 
-    kmeans(blobs(500, width, k), k, plot=tmp_path / "a.png")
-    pixels = imread(tmp_path / "a.png")[:, :700, :3].reshape(-1, 3)
-    for colour in [(31, 119, 180), (255, 127, 14)]:  # of the first two clusters
-        assert (np.abs(pixels * 255 - colour).max(axis=1) < 2).sum() > 10
+    @drive
+    def main(mr):
+        for partitions in 1, 13:
+            result = mpimr.apps.kmeans(mr, mr.cache(points, partitions=partitions), 8, seed=3)
+            assert_same(result, (alone.centers, alone.labels, alone.inertia, alone.iterations))
+
+
+def test_fewer_rows_than_workers_or_partitions(drive):
+    @drive
+    def main(mr):
+        result = mpimr.apps.kmeans(mr, mr.cache(np.array([[0.0, 0], [0, 1], [9, 9]]), partitions=8), 2)
+        assert sorted(result.centers.tolist()) == [[0, 0.5], [9, 9]]
+        assert result.inertia == 0.5

@@ -8,8 +8,8 @@ import pytest
 from harness import ROOT, in_process
 
 import mpimr
+from mpimr.driver.placement import balance, in_runs
 from mpimr.io.reader import default_partitions
-from mpimr.runtime.placement import balance, in_runs
 
 
 def test_globs_and_folders_are_sorted(read, write, tmp_path):

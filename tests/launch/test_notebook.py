@@ -16,7 +16,7 @@ import pytest
 from harness import ROOT
 
 import mpimr
-from mpimr.transport.local import LocalLink
+from mpimr.comm.local import LocalTransport
 
 pytestmark = pytest.mark.ranks
 
@@ -178,7 +178,7 @@ def test_an_interrupt_in_one_process_keeps_the_data(step):
     with mpimr.start(0) as mr:
         data = mr.cache([1, 2])
         with (
-            mock.patch.object(LocalLink, step, side_effect=KeyboardInterrupt),
+            mock.patch.object(LocalTransport, step, side_effect=KeyboardInterrupt),
             pytest.raises(KeyboardInterrupt),
         ):
             data.map(operator.mul, scatter=[3, 4])

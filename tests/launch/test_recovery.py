@@ -6,7 +6,7 @@ import pytest
 from harness import PYTHON, Command, launcher
 
 from mpimr.launch import mpiexec
-from mpimr.launch.spawn import answers
+from mpimr.launch.supervision.spawn import answers
 
 pytestmark = pytest.mark.ranks
 
@@ -184,9 +184,9 @@ def test_the_run_goes_on_in_place_or_from_its_last_checkpoint(job, victim, varia
 def test_a_round_past_its_limit_is_lost_even_if_it_ends_before_the_ranks_do(job):
     source = """
     def main(mr):
-        from mpimr.launch import rank
+        from mpimr.launch.ranks import entry_point
 
-        rank.time = type("slow", (), {"sleep": lambda seconds, sleep=time.sleep: sleep(seconds + 2)})
+        entry_point.time = type("slow", (), {"sleep": lambda seconds, sleep=time.sleep: sleep(seconds + 2)})
         mr.cache([0]).fold(lambda _: time.sleep(1))
         print("went on")
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpimr.runtime import commands
-from mpimr.runtime.trace.timeline import Timeline
+from mpimr import protocol
+from mpimr.trace.timeline import Timeline
 
 _PATTERNS = {
-    **dict.fromkeys((commands.FOLD, commands.AGREE, commands.COMBINE, commands.BRANCH), "reduce"),
-    commands.EMIT: "shuffle",
-    commands.ALLGATHER: "allgather",
-    commands.ALLREDUCE: "allreduce",
+    **dict.fromkeys((protocol.FOLD, protocol.AGREE, protocol.COMBINE, protocol.BRANCH), "reduce"),
+    protocol.EMIT: "shuffle",
+    protocol.ALLGATHER: "allgather",
+    protocol.ALLREDUCE: "allreduce",
 }
 
 
@@ -35,7 +35,7 @@ def kinds_of(timeline: Timeline) -> list[Kind]:
     rounds, names = timeline.rounds, np.array(timeline.commands, str)
     if not len(rounds):
         return []
-    exchange = np.isin(names, [commands.ALLGATHER, commands.ALLREDUCE, commands.REDUCE])
+    exchange = np.isin(names, [protocol.ALLGATHER, protocol.ALLREDUCE, protocol.REDUCE])
     busy = np.where(
         exchange, timeline.column("done") - timeline.column("arrived"), timeline.column("task_seconds")
     )
@@ -48,7 +48,7 @@ def kinds_of(timeline: Timeline) -> list[Kind]:
             rounds["broadcast"],
             (rounds["sent"] - rounds["broadcast"]).clip(0),
             rounds["received"],
-            np.where(names == commands.EMIT, volume.sum(axis=0), volume.max(axis=0)),
+            np.where(names == protocol.EMIT, volume.sum(axis=0), volume.max(axis=0)),
         ]
     )
     looping = np.zeros(len(rounds), bool)

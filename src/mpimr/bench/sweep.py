@@ -18,7 +18,7 @@ from mpimr.launch import environment, machine
 from mpimr.launch.run import redirecting, run
 from mpimr.launch.settings import settle
 from mpimr.launch.subsets import run_on_first
-from mpimr.runtime.trace.timeline import Timeline, tracing
+from mpimr.trace.timeline import Timeline, tracing
 
 PLACEHOLDER = "{workers}"
 _ADVICE = f"give an input for each size, and put {PLACEHOLDER} in its name or in the argument that sets it"

@@ -7,7 +7,7 @@ import typer
 
 import mpimr
 from mpimr.cli import batch, bench, data, doctor, kmeans, mds, numeric, pagerank, script, swg, text
-from mpimr.launch import record
+from mpimr.launch import status_file
 from mpimr.launch.environment import is_first_rank
 
 app = typer.Typer(
@@ -60,7 +60,7 @@ def _options(
 
 
 def main() -> NoReturn:
-    record.own()
+    status_file.own()
     try:
         app(prog_name="mpimr", standalone_mode=is_first_rank())
     except typer.TyperException as error:  # bad usage, which typer has shown itself on the first rank

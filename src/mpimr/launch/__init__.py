@@ -1,1 +1,1 @@
-"""Starting ranks, giving them their roles, and seeing that all of them end."""
+"""Starting ranks, giving them their roles, and making sure that all of them end."""

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from mpimr import __version__
 from mpimr._errors import LaunchError, whole_number
 from mpimr._resources import usable_cores
+from mpimr.comm.world import library
 from mpimr.launch import environment, mpiexec
 from mpimr.launch.job import Job
 from mpimr.launch.run import run
-from mpimr.launch.spawn import spawn
-from mpimr.transport.world import library
+from mpimr.launch.supervision.spawn import spawn
 
 if TYPE_CHECKING:
-    from mpimr.runtime.driver import Driver
+    from mpimr.api.driver import Driver
 
 _TIME_LIMIT_SECONDS = 60
 _ROUNDS = 200

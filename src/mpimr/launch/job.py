@@ -42,7 +42,7 @@ def save_error(folder: Path, error: BaseException) -> None:
     """Save ``error`` with its traceback, so that the parent shows the two as one."""
     from tblib import pickling_support
 
-    from mpimr._pickling import dump
+    from mpimr.serialize.pickling import dump
 
     if isinstance(error, SystemExit):  # which needs no traceback, and whose code tblib would lose
         _save(folder, True, SystemExit(error.code))
@@ -67,8 +67,8 @@ def load_outcome(folder: Path) -> Any:
         except Exception as error:
             raise LaunchError(f"the outcome of main cannot be unpickled in this process: {error!r}") from None
     if failed:
-        for link in chain(value):
-            link.__traceback__ = tidy(link.__traceback__, rebuilt=True)
+        for transport in chain(value):
+            transport.__traceback__ = tidy(transport.__traceback__, rebuilt=True)
         raise value
     return value
 
@@ -76,7 +76,7 @@ def load_outcome(folder: Path) -> Any:
 def _save(folder: Path, failed: bool, value: Any) -> None:
     import tempfile
 
-    from mpimr._pickling import dump
+    from mpimr.serialize.pickling import dump
 
     with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
         dump((failed, value), file.file)

@@ -11,7 +11,7 @@ from typing import Any
 
 from mpimr import __version__
 from mpimr._resources import allowed_cores, usable_memory
-from mpimr.transport.world import library
+from mpimr.comm.world import library
 
 
 def described() -> dict[str, Any]:

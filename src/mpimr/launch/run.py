@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from mpimr.launch import environment, record
+from mpimr.launch import environment, status_file
 from mpimr.launch.job import Job, Result
 from mpimr.launch.settings import settle
 
 if TYPE_CHECKING:
-    from mpimr.runtime.driver import Driver
+    from mpimr.api.driver import Driver
 
 _runs_in_progress: list[None] = []
 _stand_ins: list[Callable[..., Any]] = []
@@ -79,19 +79,19 @@ def run(
         stem, ending = os.path.splitext(settings.trace)
         settings = replace(settings, trace=f"{stem}-{number}{ending}")
     job = Job(main, settings.quiet, terminal_columns(), settings)
-    with record.own().of_a_run(settings):
+    with status_file.own().of_a_run(settings):
         if comm is not None or environment.is_rank():
-            from mpimr.launch.seating import join_world
-            from mpimr.launch.session import run_on_ranks
+            from mpimr.launch.ranks.bootstrap import join_world
+            from mpimr.launch.ranks.driver_main import run_on_ranks
 
             with inside_run():
                 return run_on_ranks(job, join_world(comm), settings.workers)
         if settings.workers == 0 and hosts is None:
-            from mpimr.launch.session import run_in_process
+            from mpimr.launch.ranks.driver_main import run_in_process
 
             with inside_run():
                 return run_in_process(job)
-        from mpimr.launch.supervisor import supervise
+        from mpimr.launch.supervision.relaunch import supervise
 
         return supervise(job)
 

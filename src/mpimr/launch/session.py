@@ -1,168 +1,104 @@
-"""One run on ranks that exist: rank 0 calls ``main``, and the others serve until it returns."""
+"""``mpimr.start``: a driver in this process, whose workers live until it is closed."""
 
-import os
-import signal
-import traceback
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from functools import partial
-from typing import TYPE_CHECKING, Any
+import gc
+import sys
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from os import PathLike
+from typing import Self
 
-from mpimr._errors import InputError, LaunchError, RankLostError, Suspended, TaskError
-from mpimr._tracebacks import tidy
-from mpimr.launch.cores import one_thread
-from mpimr.launch.crew import Crew
-from mpimr.launch.ending import Abort, Terminated, abort_by_mpi, status_of, terminate
-from mpimr.launch.job import Job, Result
-from mpimr.launch.leftovers import Leftovers
-from mpimr.launch.processes import handling
-from mpimr.launch.seating import pools_for, seated, shuffle_memory, survives
-from mpimr.launch.serving import serve
-from mpimr.launch.settings import Settings
-from mpimr.runtime.driver import Driver
-from mpimr.runtime.rounds import Rounds
-from mpimr.runtime.worker import Worker
-from mpimr.transport.local import LocalLink
-from mpimr.transport.world import World
-
-if TYPE_CHECKING:
-    from mpimr.transport.pools import Pools
+from mpimr._errors import InputError, LaunchError
+from mpimr.api.driver import Driver
+from mpimr.api.progress import CellBar, Progress
+from mpimr.comm.socket_proxy import SocketProxy
+from mpimr.driver.dispatcher import Dispatcher
+from mpimr.launch import environment
+from mpimr.launch.notebook.background_ranks import BackgroundRanks
+from mpimr.launch.notebook.dispatchers import InProcessDispatcher, ProxyDispatcher
+from mpimr.launch.ranks.driver_main import local_rounds, traced
+from mpimr.launch.run import refuse_nesting, terminal_columns
+from mpimr.launch.settings import Settings, settle
 
 
-def local_rounds(settings: Settings, kind: type[Rounds] = Rounds) -> Rounds:
-    """With the only worker in this process."""
-    link = LocalLink()
-    link.handler = Worker(link, shuffle_memory(1), settings.threads).handle
-    rounds = kind(link, in_process=True, reproducible=settings.reproducible)
-    link.listener = rounds.collect
-    return rounds
+def start(
+    workers: int | None = None,
+    *,
+    hosts: Sequence[str] | str | None = None,
+    threads: int | None = None,
+    memory: int | str | None = None,
+    reproducible: bool = False,
+    quiet: bool = False,
+    trace: str | PathLike[str] | None = None,
+) -> "Session":
+    """Start workers that keep their data until the ``Session`` is closed, or this process ends.
+
+    This is for notebooks and prompts. The arguments are those of ``run``. Raises ``LaunchError``.
+    """
+    given = locals()
+    settings = settle(given, only=given)
+    refuse_nesting("mpimr.start")
+    if environment.is_rank():
+        raise InputError("mpimr.start starts ranks of its own; under mpiexec or srun, use mpimr.run")
+    gc.collect()  # ends the sessions that nothing refers to any more
+    return Session(settings)
 
 
-def run_in_process(job: Job[Result]) -> Result:
-    rounds = local_rounds(job.settings)
-    with Leftovers(on_rank=False) as leftovers, one_thread() if rounds.reproducible else nullcontext():
-        try:
-            return _call_main(job, Driver(rounds, 0, job.quiet, job.terminal_columns, job.settings.memory))
-        except BaseException as error:
-            leftovers.clear_if_fatal(error, status_of(error))
-            raise
-        finally:
-            rounds.close()
+class Session(Driver):
+    """A ``Driver`` that lasts until ``close``, or the end of a ``with`` block. Made by ``mpimr.start``."""
 
+    def __init__(self, settings: Settings) -> None:
+        with ExitStack() as stack:
+            if settings.workers == 0 and settings.hosts is None:
+                rounds, workers = local_rounds(settings, InProcessDispatcher), 0
+                stack.callback(rounds.close)
+            else:
+                rounds = self._launch(settings, stack)
+                workers = rounds.workers
+            super().__init__(rounds, workers, settings.quiet, terminal_columns(), settings.memory)
+            stack.enter_context(traced(settings.trace, self))
+            self._closing = stack.pop_all()
 
-def run_on_ranks(
-    job: Job[Result], world: World, workers: int | None, abort: Abort | None = None
-) -> Result | None:
-    """Play this rank's part. ``workers`` is the number that the user asked for, if any."""
-    if world.size == 1 or workers == 0:
-        return run_in_process(job) if world.rank == 0 else None
-    if world.rank != 0:
-        serve(world)
-        return None
-    try:
-        with seated(world, job.settings) as (settings, leftovers, _), pools_for(world, settings) as pools:
-            return _lead(job, world, workers, pools, leftovers, abort)
-    except Exception as error:
-        if world.is_loss(error):
-            raise RankLostError("a rank has died") from None
-        raise
+    def close(self) -> None:
+        """End the workers, once each ``ArrayHandle`` that is still in use has been fetched."""
+        with self._closing:
+            if self._rounds.at_rest:
+                self._conclude()
 
+    def __enter__(self) -> Self:
+        return self
 
-def _lead(
-    job: Job[Result],
-    world: World,
-    workers: int | None,
-    pools: "Pools | None",
-    leftovers: Leftovers,
-    abort: Abort | None,
-) -> Result:
-    settings, end_all = job.settings, abort or partial(abort_by_mpi, world)
-    rounds = Rounds(link := world.driver_end(pools), in_process=False, reproducible=settings.reproducible)
-    if pools is not None:
-        from mpimr.runtime.share.supplier import Supplier
+    def __exit__(self, failure: object, *_: object) -> None:
+        self.close() if failure is None else self._closing.close()
 
-        rounds.supply = Supplier(rounds, link, pools)
-    driver = Driver(rounds, rounds.workers, job.quiet, job.terminal_columns, settings.memory)
-    if workers not in (None, rounds.workers):
-        driver.note(f"warning: using the {rounds.workers} workers that were launched, not {workers}")
-    if (
-        settings.fault_tolerant
-        and abort is None
-        and not survives(settings)
-        and "SLURM_JOB_ID" not in os.environ
-    ):
-        driver.note("warning: these ranks cannot outlive each other; after a loss, run the command again")
-    with Crew(world, rounds, settings.round_timeout, survives(settings), end_all) as crew:
-        driver._survival.crew = crew if crew.surviving else None
-        try:
-            with handling(signal.SIGINT, rounds.interrupt), handling(signal.SIGTERM, terminate):
-                result = _call_main(job, driver)
-                while not crew.stop():  # main caught a failure, and another task of that round goes on
-                    if rounds.torn:
-                        raise LaunchError("main returned, but an exception had cut off one of its rounds")
-                    driver.note("waiting for a task of a failed round to end")
-        except BaseException as error:
-            if isinstance(error, Terminated) or not crew.stop():
-                end_all(world.explained(error))
-            if abort is None:
-                leftovers.clear_if_fatal(error, status_of(error))
-            else:  # this rank is mpimr's own, and about to end
-                leftovers.clear(0)
-            raise
-    return result
+    def __repr__(self) -> str:
+        return f"<mpimr.Session workers={self.workers}{', closed' * self._rounds.closed}>"
 
+    def _launch(self, settings: Settings, stack: ExitStack) -> Dispatcher:
+        ranks = BackgroundRanks(settings)
+        stack.callback(ranks.end)
+        weakref.finalize(self, ranks.abandon)
+        known: list[Dispatcher] = []
 
-def _call_main(job: Job[Result], driver: Driver) -> Result:
-    try:
-        with traced(job.settings.trace, driver), _journaling(job, driver):
-            result = job.main(driver)
-    except (TaskError, InputError) as error:
-        error.__traceback__ = tidy(error.__traceback__)
-        raise
-    except SystemExit as error:
-        if error.code in (None, 0):  # a run that did not finish must not look as if it had
-            early = RuntimeError("main called sys.exit before the run was done; return from it instead")
-            raise early.with_traceback(error.__traceback__) from None
-        if isinstance(error.code, int) and not isinstance(error, Terminated | Suspended):
-            traceback.print_exception(error)  # Python would exit without a word
-        raise
-    driver._conclude()
-    return result
+        def lost() -> LaunchError:
+            error = LaunchError(f"{ranks.why_ended()}; the data is lost, so call mpimr.start again")
+            for rounds in known:
+                rounds.condemn(error)
+            return error
 
+        transport = SocketProxy(ranks.connect(), lost)
+        known.append(
+            rounds := ProxyDispatcher(transport, in_process=False, reproducible=settings.reproducible)
+        )
 
-def traced(path: str | None, driver: Driver) -> AbstractContextManager[None]:
-    if path is None:
-        return nullcontext()
-    from mpimr.runtime.trace.report import tracing_to
+        @stack.callback
+        def stop() -> None:
+            with suppress(LaunchError):  # they have ended already
+                if not rounds.closed and rounds.stop():
+                    ranks.await_end()
 
-    return tracing_to(path, driver)
+        return rounds
 
-
-@contextmanager
-def _journaling(job: Job[Any], driver: Driver) -> Iterator[None]:
-    """Keep checkpoints, if they are wanted. The signal USR1 then saves one, and ends the run."""
-    settings = job.settings
-    if (folder := settings.checkpoint or job.private_checkpoint) is None:
-        yield
-        return
-    from mpimr.runtime.resume.journal import Journal, Saving
-
-    driver._journal = journal = Journal(
-        driver, Saving(folder, settings.checkpoint_every, not settings.checkpoint)
-    )
-
-    def warn(*_: object) -> None:
-        if not journal.warn():
-            driver._rounds.interrupt()
-
-    try:
-        with (
-            closing(journal),
-            handling(signal.SIGUSR1, warn),
-        ):
-            yield
-    except (KeyboardInterrupt, Suspended):
-        if not journal.warned:
-            raise
-        driver.note(f"stopping on a warning signal; the same command will go on from {folder}")
-        raise Suspended from None
+    def _display(self, total: int, name: str) -> Progress:
+        in_cell = type(sys.stderr).__module__.startswith("ipykernel")
+        return CellBar(total, name) if in_cell else super()._display(total, name)

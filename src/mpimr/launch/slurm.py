@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from mpimr._errors import SUSPENDED_STATUS, InputError, LaunchError
-from mpimr.launch import mpiexec, record
-from mpimr.launch.processes import adopt_orphans, kill_descendants
+from mpimr.launch import mpiexec, status_file
 from mpimr.launch.settings import Settings
+from mpimr.launch.supervision.processes import adopt_orphans, kill_descendants
 
 WARNING_SECONDS = 120
 _MOST_REQUEUES = 100  # at time limits, for a job that never gets as far as its next checkpoint
@@ -66,12 +66,12 @@ def run_batch(job: list[str], settings: Settings, launcher: str, ranks: int | No
     ) as folder:
         path = Path(folder, "record").absolute()
         command, variables = _launch(job, settings, launcher, ranks)
-        status, warned = _attend(command, os.environ | variables | {record.VARIABLE: str(path)}, path)
-        said = record.read(path)
+        status, warned = _attend(command, os.environ | variables | {status_file.VARIABLE: str(path)}, path)
+        said = status_file.read(path)
     state, restarts = said.get("state"), int(os.environ.get("SLURM_RESTART_COUNT", 0))
-    if state == record.DONE:
+    if state == status_file.DONE:
         return status
-    if (state == record.SUSPENDED or (warned and said["resumable"])) and restarts < _MOST_REQUEUES:
+    if (state == status_file.SUSPENDED or (warned and said["resumable"])) and restarts < _MOST_REQUEUES:
         return _requeue("the time limit is near")
     if said.get("retries") and _count_loss() <= said["retries"]:
         return _requeue("a rank or a node was lost")
@@ -85,7 +85,7 @@ def _launch(
     count = str(ranks or os.environ.get("SLURM_NTASKS", ""))
     size = ["-n", count] if count else []
     if launcher == "srun":
-        from mpimr.transport.world import library
+        from mpimr.comm.world import library
 
         kind = os.environ.get("SLURM_MPI_TYPE") or ("pmix" if library().startswith("Open MPI") else "pmi2")
         return ["srun", f"--mpi={kind}", "--kill-on-bad-exit", *size, *_MPIMR, *job], {}
@@ -104,12 +104,12 @@ def _attend(command: list[str], environment: dict[str, str], path: Path) -> tupl
     try:
         ranks = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
         while not _ends(ranks):
-            said = record.read(path)
-            if record.driver_is_gone(said):  # ranks that outlive each other may not end by themselves
+            said = status_file.read(path)
+            if status_file.driver_is_gone(said):  # ranks that outlive each other may not end by themselves
                 deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
             if time.monotonic() > deadline:
                 ranks.terminate() if time.monotonic() < deadline + 3 else ranks.kill()
-            if warnings and not told and said.get("state") == record.RUNNING and "resumable" in said:
+            if warnings and not told and said.get("state") == status_file.RUNNING and "resumable" in said:
                 told = True
                 if said["resumable"]:
                     ranks.send_signal(signal.SIGUSR1)

@@ -13,7 +13,7 @@ def run_on_first(main: Callable[[Any], Result], workers: int, **options: Any) ->
     """Like ``run``, but under a launcher only ``workers`` of the workers take part. All must call this."""
     if not environment.is_rank():
         return run(main, workers=workers, **options)
-    from mpimr.launch.seating import join_world
+    from mpimr.launch.ranks.bootstrap import join_world
 
     with join_world().leading(workers + 1) as comm:
         return None if comm is None else run(main, comm=comm, **options)
@@ -23,7 +23,7 @@ def launched_workers(wanted: list[int]) -> int | None:
     """The workers that a launcher has started, if any has. Raises ``InputError`` if they are too few."""
     if not environment.is_rank():
         return None
-    from mpimr.launch.seating import join_world
+    from mpimr.launch.ranks.bootstrap import join_world
 
     workers, most = join_world().size - 1, max(wanted, default=1)
     if workers < most:

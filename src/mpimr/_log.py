@@ -1,0 +1,49 @@
+"""Notes and warnings for the user, through the standard ``logging`` and ``warnings`` modules.
+
+Both appear on standard error by default, as one line that starts with ``mpimr:``.
+"""
+
+import logging
+import sys
+import warnings
+
+from mpimr._errors import MpimrWarning
+from mpimr._text import printable
+
+
+class _StandardErrorHandler(logging.Handler):
+    """Writes to the current ``sys.stderr``, which notebooks and progress bars replace."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"mpimr: {self.format(record)}", file=sys.stderr, flush=True)
+
+
+logger = logging.getLogger("mpimr")
+logger.addHandler(_StandardErrorHandler())
+logger.propagate = False  # a handler of the root logger would print each note a second time
+if logger.level == logging.NOTSET:
+    logger.setLevel(logging.INFO)
+
+
+def note(message: str) -> None:
+    """Log ``message`` to the ``mpimr`` logger, at the level INFO."""
+    logger.info("%s", printable(message))
+
+
+def warn(message: str) -> None:
+    """Issue ``message`` as an ``MpimrWarning``.
+
+    The warning is about the user's data or run, so it is shown without a line of mpimr's source.
+    """
+    usual_format = warnings.formatwarning
+    warnings.formatwarning = _one_line
+    try:
+        warnings.warn_explicit(printable(message), MpimrWarning, "mpimr", 0, "mpimr")
+    finally:
+        warnings.formatwarning = usual_format
+
+
+def _one_line(
+    message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
+) -> str:
+    return f"mpimr: warning: {message}\n"

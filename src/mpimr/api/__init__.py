@@ -1,0 +1,1 @@
+"""The objects that a job uses: ``Driver``, ``Dataset``, ``Variable`` and ``ArrayHandle``."""

@@ -1,0 +1,1 @@
+"""Saving the state of a run's loops, identifying the run, and resuming it."""

@@ -1,0 +1,1 @@
+"""Transports and communicators: moving bytes between ranks. Only this package and ``rma`` import mpi4py."""

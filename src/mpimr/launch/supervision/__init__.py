@@ -1,0 +1,1 @@
+"""Starting the MPI launcher from plain Python, relaunching it, and leaving no process behind."""

@@ -1,0 +1,1 @@
+"""Variables, and the ``allgather`` and ``allreduce`` that make them among the workers."""

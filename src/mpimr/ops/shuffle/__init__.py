@@ -1,0 +1,1 @@
+"""``map_reduce``: key-value pairs are buffered, sent to their reducers, grouped and reduced."""

@@ -1,0 +1,134 @@
+"""Pairs held as an array of keys and an array of values."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpimr._runs import run_starts
+from mpimr.ops.shuffle.keys import ARRAY_KINDS, not_a_number
+from mpimr.worker.partition import ATOMS, map_arrays
+
+Batch = tuple[NDArray[Any], NDArray[Any]]
+# The type of the keys, that of the values, and the shape of one value.
+Signature = tuple[np.dtype[Any], np.dtype[Any], tuple[int, ...]]
+
+
+def checked(keys: Any, values: Any) -> Batch:
+    """What a map yielded, as two arrays of one length. One value stands for all the keys."""
+    if hasattr(keys, "filled") or hasattr(values, "filled"):
+        raise TypeError("a masked array would lose its mask; leave out the masked pairs, or fill them")
+    keys = np.asarray(keys)
+    if keys.ndim != 1:
+        raise ValueError(
+            f"an array of keys must have one dimension, not the shape {keys.shape}; pack each row into one "
+            "number, or use a structured array"
+        )
+    if isinstance(values, tuple):
+        raise TypeError("an array of keys needs one array of values, not a tuple; np.column_stack joins them")
+    values = _from_list(values) if isinstance(values, list) else np.asarray(values)
+    if values.ndim == 0:
+        values = np.broadcast_to(values, keys.shape)
+    if len(keys) != len(values):
+        raise ValueError(f"the map gave an array of {len(keys)} keys with {len(values)} values")
+    if keys.dtype.kind == "f" and np.isnan(keys).any():
+        raise not_a_number("NaN")
+    return keys, values
+
+
+def _from_list(items: list[Any]) -> NDArray[Any]:
+    try:
+        return as_column(items, "the values")
+    except TypeError:
+        return np.fromiter(items, object, len(items))
+
+
+def copied(value: Any) -> Any:
+    """``value`` with copies of its arrays, which the task may fill again."""
+    if type(value) is tuple and ATOMS.issuperset(map(type, value)):
+        return value
+    return map_arrays(np.ndarray.copy, value)
+
+
+def travels_whole(keys: NDArray[Any], values: NDArray[Any]) -> bool:
+    return keys.dtype.kind in ARRAY_KINDS and keys.dtype.char != "g" and not values.dtype.hasobject
+
+
+def signature(keys: NDArray[Any], values: NDArray[Any]) -> Signature:
+    return keys.dtype, values.dtype, values.shape[1:]
+
+
+def joinable(signatures: Iterable[Signature]) -> bool:
+    """Whether batches can be concatenated without changing a key, or the nature of a value."""
+    keys, values, shapes = map(set, zip(*signatures, strict=True))
+    return len(shapes) == 1 and _alike(keys) and _alike(values)
+
+
+def _alike(dtypes: set[np.dtype[Any]]) -> bool:
+    kinds = {dtype.kind for dtype in dtypes}
+    if len(kinds) == 1:
+        return len(dtypes) == 1 or kinds <= set("iufcSU")
+    return kinds <= set("biu") and np.result_type(*dtypes).kind in kinds  # int64 with uint64 is a float
+
+
+def join(batches: Sequence[Batch]) -> Batch:
+    return np.concatenate([keys for keys, _ in batches]), np.concatenate([values for _, values in batches])
+
+
+def sort(keys: NDArray[Any], values: NDArray[Any], stable: bool = True) -> Batch:
+    if not values.size:  # the keys are all there is
+        return np.sort(keys), values
+    bits = len(keys).bit_length()
+    if keys.dtype.kind in "iu" and len(keys) and (int(keys.max()) - int(keys.min())) >> (64 - bits) == 0:
+        # With each key's position in its low bits, a plain sort is stable, and much the fastest.
+        packed = keys.astype(np.uint64)
+        packed -= packed[keys.argmin()]
+        packed <<= bits
+        packed |= np.arange(len(keys), dtype=np.uint64)
+        packed.sort()
+        packed &= (1 << bits) - 1
+        order = packed.view(np.intp)
+    else:
+        order = keys.argsort(kind="stable" if stable else None)
+    return keys.take(order), values.take(order, axis=0)
+
+
+def groups(keys: NDArray[Any], values: NDArray[Any]) -> Iterator[tuple[Any, NDArray[Any]]]:
+    """Yield each key of a sorted batch, with its values."""
+    firsts = run_starts(keys)
+    for key, (a, b) in zip(keys[firsts].tolist(), pairwise([*firsts.tolist(), len(keys)]), strict=True):
+        yield key, values[a:b]
+
+
+def as_list(array: NDArray[Any]) -> list[Any]:
+    """The elements as Python's own values, where those mean the same; rows stay arrays."""
+    return array.tolist() if array.ndim == 1 and array.dtype.kind not in "mM" else list(array)
+
+
+def as_column(items: Sequence[Any], what: str) -> NDArray[Any]:
+    """The inverse of ``as_list``. Raises ``TypeError`` where NumPy would change or box an item."""
+    try:
+        column = np.array(items)
+    except ValueError:
+        column = np.array(None)
+    cells: Sequence[Any] = items if column.ndim == 1 else np.array(items, object).ravel().tolist()
+    kinds = set(map(type, cells))
+    if column.dtype.kind == "f" and any(issubclass(kind, int | np.integer) for kind in kinds):
+        whole = [int(cell) for cell in cells if isinstance(cell, int | np.integer)]
+        if len(whole) == len(cells) and min(whole) >= 0:
+            column = np.array(items, np.uint64)
+        elif max(map(abs, whole)) > 2**53:
+            raise TypeError(f"{what} hold integers that one array of them all would round")
+    if column.dtype.kind in "SU" and any(
+        cell[-1:] in ("\0", b"\0") for cell in cells if isinstance(cell, str | bytes)
+    ):
+        raise TypeError(f"some of {what} end in a zero byte, which an array would drop")
+    text = {"U": str, "S": bytes}.get(column.dtype.kind)
+    if column.dtype.hasobject or (text and not all(issubclass(kind, text) for kind in kinds)):
+        names = " and ".join(sorted(kind.__name__ for kind in kinds))
+        raise TypeError(
+            f"{what} must be all numbers or all text, of one shape, to form an array, not {names}"
+        )
+    return column

@@ -1,0 +1,92 @@
+"""Which reducer each key goes to."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpimr.ops.shuffle.keys import hash_array, hash_keys
+
+Partitioner = Callable[[Any, int], Any]
+Keys = Sequence[Any] | NDArray[Any]
+
+_MULTIPLIERS = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
+_SAMPLES = 32
+
+
+@dataclass(frozen=True)
+class Router:
+    count: int
+    partitioner: Partitioner | None = None
+    second: bool = False  # a rule independent of the first, to cut up one reducer's keys
+
+    def route(self, keys: Keys) -> NDArray[Any]:
+        """Return each key's reducer."""
+        if self.partitioner is not None:
+            return self._ask(self.partitioner, keys)
+        mixed = hash_array(keys) if isinstance(keys, np.ndarray) else hash_keys(keys)
+        for multiplier in _MULTIPLIERS[: 1 + self.second]:
+            mixed ^= mixed >> 32
+            mixed *= multiplier
+        mixed >>= 32
+        mixed *= self.count
+        mixed >>= 32
+        return mixed
+
+    def divide(self, keys: Keys) -> Iterator[tuple[int, NDArray[np.intp]]]:
+        """Yield each reducer that gets keys, with their positions in order."""
+        targets = self.route(keys).astype(np.min_scalar_type(self.count))  # narrow types get a radix sort
+        order = targets.argsort(kind="stable")
+        sizes = np.bincount(targets, minlength=self.count)
+        stops = sizes.cumsum()
+        for target in np.flatnonzero(sizes).tolist():
+            yield target, order[stops[target] - sizes[target] : stops[target]]
+
+    def split(self, pairs: Mapping[Any, Any]) -> list[dict[Any, Any]]:
+        parts: list[dict[Any, Any]] = [{} for _ in range(self.count)]
+        for (key, value), target in zip(pairs.items(), self.route(list(pairs)).tolist(), strict=True):
+            parts[target][key] = value
+        return parts
+
+    def _ask(self, partitioner: Partitioner, keys: Keys) -> NDArray[Any]:
+        if not isinstance(keys, np.ndarray):
+            return self._checked(keys, list(self._answers(partitioner, keys)))
+        wide = keys.astype({"i": "i8", "u": "u8", "f": "f8"}.get(keys.dtype.kind, keys.dtype))  # and a copy
+        wide.flags.writeable = False
+        with suppress(Exception):  # it may be written for one key; a fault of its own recurs below
+            targets = partitioner(wide, self.count)
+            # NumPy's integers overflow where Python's do not, and that shows first at the extremes.
+            sample = [*range(0, len(keys), len(keys) // _SAMPLES + 1), keys.argmin(), keys.argmax()]
+            agrees = targets[sample].tolist() == [
+                partitioner(key, self.count) for key in keys[sample].tolist()
+            ]
+            if agrees and targets.shape == keys.shape:
+                return self._checked(keys, targets)
+        distinct, inverse = np.unique(keys, return_inverse=True)
+        return self._ask(partitioner, distinct.tolist())[inverse]
+
+    def _answers(self, partitioner: Partitioner, keys: Sequence[Any]) -> Iterator[Any]:
+        for key in keys:
+            try:
+                yield partitioner(key, self.count)
+            except Exception as error:
+                error.add_note(f"  while partitioning the key {key!r:.200}")
+                raise
+
+    def _checked(self, keys: Keys, answers: Keys) -> NDArray[Any]:
+        with suppress(TypeError, ValueError, OverflowError), np.errstate(invalid="ignore"):
+            given = np.asarray(answers)
+            targets = given.astype(np.intp)
+            if given.ndim == 1 and ((targets == given) & (targets >= 0) & (targets < self.count)).all():
+                return targets
+        key, answer = next(
+            (key, answer)
+            for key, answer in zip(keys, answers, strict=True)
+            if np.ndim(answer) or answer not in range(self.count)
+        )
+        raise ValueError(
+            f"the partitioner gave {answer!r} for the key {key!r:.200}, not 0 to {self.count - 1}"
+        )

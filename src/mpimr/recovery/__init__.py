@@ -1,1 +1,0 @@
-"""What outlives a run: checkpoint files, and the claim on their folder. Knows nothing of MPI."""

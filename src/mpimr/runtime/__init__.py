@@ -1,1 +1,0 @@
-"""The driver, the workers and the rounds between them."""

@@ -1,1 +1,0 @@
-"""Checkpoints: saving the places of a run's loops, and finding them again."""

@@ -1,0 +1,1 @@
+"""Turning values and functions into buffers that a transport can send, and back."""

@@ -1,1 +1,0 @@
-"""Moving bytes between the driver and the workers. No other package imports mpi4py."""
