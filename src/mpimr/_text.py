@@ -1,6 +1,11 @@
-"""Showing names and words from the input, so that they stay text."""
+"""Small helpers for the text of messages."""
 
 
 def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
+    """Return ``text`` with its control characters escaped, so that a terminal does not obey them."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, such as ``1 row`` or ``1,200 rows``."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -34,7 +34,7 @@ class Failure:
             rank,
             task.index if task else None,
             task.source if task else None,
-            str(error) if bad_input else _summary(error),
+            error._template if isinstance(error, InputError) else _summary(error),
             "".join(traceback.format_exception(type(error), error, frames)),
             frames if rank == 0 or frames is None else _portable(frames),  # live frames serve a debugger
             [_summary(cause) for cause in chain(error)[1:]],
