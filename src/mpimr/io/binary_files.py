@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from mpimr._errors import InputError, whole_number
 from mpimr.io.paths import COMPRESSED_ENDINGS, Paths, as_list, expand
-from mpimr.io.reader import LIGHT, Block, Plan, Reader, Scan, even_cuts, share_out
+from mpimr.io.reader import LIGHT_WORK_DIVISOR, Block, Plan, Reader, Scan, even_cuts, partitions_per_file
 from mpimr.io.streams import Stream
 
 
@@ -38,7 +38,7 @@ class Binary(Reader):
                 raise InputError(f"{stream.path}: its {size:,} bytes are no whole number of rows of {row}")
         if not (files := [file for file in files if file[1]]):
             raise InputError(f"{paths[0]}: the file is empty")
-        counts = share_out(partitions, [size // LIGHT for _, size in files])
+        counts = partitions_per_file(partitions, [size // LIGHT_WORK_DIVISOR for _, size in files])
         pieces = [
             _Piece(stream, first * row, (last - first) * row, self.dtype, self.width)
             for (stream, size), count in zip(files, counts, strict=True)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mpimr._errors import InputError
 from mpimr._resources import require_here
 from mpimr.io.paths import Paths, as_list, expand
-from mpimr.io.reader import LIGHT, Block, Plan, Reader, Scan, even_cuts, share_out
+from mpimr.io.reader import LIGHT_WORK_DIVISOR, Block, Plan, Reader, Scan, even_cuts, partitions_per_file
 from mpimr.io.streams import Stream, reading
 from mpimr.io.tables.selection import listing
 
@@ -105,7 +105,9 @@ class Images(Reader):
     def plan(self, partitions: int | None, scan: Scan) -> Plan:
         paths, passed_over = expand(self.paths, ENDINGS)
         wholes: list[_Piece] = scan(_describe, paths)
-        counts = share_out(partitions, [whole.size // LIGHT if whole.part._rows else 0 for whole in wholes])
+        counts = partitions_per_file(
+            partitions, [whole.size // LIGHT_WORK_DIVISOR if whole.part._rows else 0 for whole in wholes]
+        )
         pieces = [piece for whole, count in zip(wholes, counts, strict=True) for piece in whole.cut(count)]
         remarks = {
             "passed over files that are not named like images": passed_over,

@@ -1,7 +1,8 @@
-"""What the runtime asks of a reader, and the default rule for cutting data into partitions.
+"""The interface between readers and the runtime, and the rules for cutting data into partitions.
 
-A reader *plans* on the driver, has the workers *scan* whatever the plan needs to know of the files,
-and yields pieces that the workers *read*.
+Reading has three steps. ``Reader.plan`` runs on the driver, and cuts the input into pieces. Whatever it
+must know of the files for that, it has the workers find out, through a ``Scan``. Then ``Piece.read`` runs
+on the worker that will hold each partition.
 """
 
 import math
@@ -14,25 +15,26 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from mpimr._errors import InputError, argument, whole_number
+
+# The driver keeps a record of every partition. This is twice the default for a petabyte.
+MAX_PARTITIONS = 1_000_000
+
 # Applies a function to each item, on the workers, and returns the results in order.
 Scan = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
 def scan_here(fn: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """A ``Scan`` without workers."""
+    """A ``Scan`` that runs in this process."""
     return list(map(fn, items))
 
 
-# Bytes that take little work count for one in this many, which gives a quarter of the default partitions.
-LIGHT = 16
-
-
 class Block(NamedTuple):
-    """A piece, read. ``dropped`` has the positions, within the piece, of rows that were left out."""
+    """What reading a piece gives: the partition's value, and what is known of its rows."""
 
     value: Any
     rows: int | None = None
-    dropped: NDArray[np.int64] | None = None
+    dropped: NDArray[np.int64] | None = None  # positions, within the piece, of the rows that were left out
 
     @property
     def dropped_rows(self) -> int:
@@ -40,7 +42,7 @@ class Block(NamedTuple):
 
 
 class Piece(Protocol):
-    """The recipe of one partition. It is pickled, and read on a worker."""
+    """A description of one partition, such as a range of a file. It is pickled, and read on a worker."""
 
     @property
     def source(self) -> str | None:
@@ -48,18 +50,21 @@ class Piece(Protocol):
 
     @property
     def size(self) -> int:
-        """Its weight when pieces are shared out, in a unit common to the plan."""
+        """Its weight when pieces are assigned to workers, in a unit common to the plan."""
 
-    def read(self) -> Block: ...
+    def read(self) -> Block:
+        """Read the partition."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The pieces of an input, in input order, and what is known of the data before it is read."""
+
     pieces: Sequence[Piece]
     row_shape: tuple[int, ...] | None = None
     columns: Sequence[str] = ()
-    left_out: Sequence[str] = ()
-    notes: Sequence[str] = ()
+    left_out: Sequence[str] = ()  # the names of the columns that are not read
+    notes: Sequence[str] = ()  # guesses about the input that the user should hear of
     # Whether a worker reads neighbouring pieces faster than scattered ones.
     sequential: bool = False
     # Called with the numbers of rows kept and dropped, once all is read. May raise InputError.
@@ -69,7 +74,13 @@ class Plan:
 
 
 class Reader(ABC):
-    # Whether its pieces, listed twice, make an input that is twice the work.
+    """An input for ``Driver.cache``, which has not been opened yet.
+
+    Subclasses are frozen dataclasses. A checkpoint identifies a run by the names and values of their
+    fields, so a field that is renamed or added keeps older checkpoints from resuming.
+    """
+
+    # Whether its pieces, listed twice, make an input that is twice the work (for weak-scaling runs).
     repeatable: ClassVar[bool] = True
 
     @abstractmethod
@@ -77,8 +88,19 @@ class Reader(ABC):
         """Cut the input into pieces, in input order. Must not depend on the number of workers."""
 
 
+def check_partitions(partitions: Any) -> int:
+    """Return the argument ``partitions`` as an ``int``, or raise ``InputError``."""
+    count = whole_number("partitions", partitions, 1)
+    if count > MAX_PARTITIONS:
+        raise InputError(
+            f"{argument('partitions')} must be at most {MAX_PARTITIONS:,}, not {count:,}; "
+            "a few for each worker are enough"
+        )
+    return count
+
+
 def default_partitions(nbytes: int) -> int:
-    """The power of two at or above sqrt(bytes / 4 KiB): 64 for 12 MB, 512 for 1 GB.
+    """Return the power of two at or above sqrt(bytes / 4 KiB): 64 for 12 MB, 512 for 1 GB.
 
     More data thus gives both more partitions, to balance more workers, and larger ones, which hide
     the cost of a call.
@@ -86,17 +108,24 @@ def default_partitions(nbytes: int) -> int:
     return 1 << math.ceil(math.log2(max(nbytes / 4096, 1)) / 2)
 
 
+# Text, pixels and raw numbers take little work a byte. Dividing their size by this before
+# ``default_partitions`` gives them a quarter as many partitions as a table of the same size.
+LIGHT_WORK_DIVISOR = 16
+
+
 def tall_partitions(nbytes: int, columns: int) -> int:
-    """The default, but with at least 256 rows in a partition, or as many as there are columns."""
-    rows = nbytes // (8 * max(columns, 1))
-    return min(default_partitions(nbytes), 1 << max(rows // min(max(columns, 1), 256), 1).bit_length() - 1)
+    """Return the default, lowered until a partition has 256 rows, or as many rows as there are columns."""
+    columns = max(columns, 1)
+    rows = nbytes // (8 * columns)
+    limit = max(rows // min(columns, 256), 1)
+    return min(default_partitions(nbytes), 1 << (limit.bit_length() - 1))
 
 
-def share_out(partitions: int | None, sizes: list[int]) -> list[int]:
+def partitions_per_file(partitions: int | None, sizes: list[int]) -> list[int]:
     """Give each file one partition, and the rest in proportion to its size."""
     spare = max((partitions or default_partitions(sum(sizes))) - len(sizes), 0)
-    reached = np.cumsum([0, *sizes]) / max(sum(sizes), 1)
-    return [1 + int(extra) for extra in np.diff(np.rint(reached * spare))]
+    cumulative = np.cumsum([0, *sizes]) / max(sum(sizes), 1)
+    return [1 + int(extra) for extra in np.diff(np.rint(cumulative * spare))]
 
 
 def even_cuts(length: int, count: int) -> list[tuple[int, int]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mpimr._errors import InputError
 from mpimr.io.paths import Paths, as_list, expand
-from mpimr.io.reader import Block, Plan, Reader, Scan, share_out
+from mpimr.io.reader import Block, Plan, Reader, Scan, partitions_per_file
 from mpimr.io.tables.selection import listing
 from mpimr.io.text_files import TextFile, TextPiece, describe_text, encodings_for_data
 
@@ -46,7 +46,7 @@ class Sequences(Reader):
     def plan(self, partitions: int | None, scan: Scan) -> Plan:
         paths, passed_over = expand(self.paths, _ENDINGS)
         files: list[tuple[TextFile, bool]] = scan(partial(_describe, self.encodings), paths)
-        counts = share_out(partitions, [file.stop - file.start for file, _ in files])
+        counts = partitions_per_file(partitions, [file.stop - file.start for file, _ in files])
         pieces = [
             # In FASTQ, a line of qualities can look like a header, so such a file is read from its start.
             _Piece(text, fastq)

@@ -19,7 +19,16 @@ from mpimr._errors import InputError
 from mpimr.io.compression import DamageError
 from mpimr.io.encoding import OR_WINDOWS, codec_name, guess_encoding, refuse_binary, self_evident
 from mpimr.io.paths import Paths, as_list, expand
-from mpimr.io.reader import LIGHT, Block, Plan, Reader, Scan, default_partitions, even_cuts, share_out
+from mpimr.io.reader import (
+    LIGHT_WORK_DIVISOR,
+    Block,
+    Plan,
+    Reader,
+    Scan,
+    default_partitions,
+    even_cuts,
+    partitions_per_file,
+)
 from mpimr.io.streams import SALVAGE, Stream
 
 _SAMPLE_BYTES = 64 << 10
@@ -79,7 +88,9 @@ class Text(Reader):
         )
         sizes = [file.stop - file.start for file in files]
         # A quarter as many as a table gets: the longer a block, the fewer pairs its words combine to.
-        counts = share_out(partitions or default_partitions(sum(sizes) // LIGHT), sizes)
+        counts = partitions_per_file(
+            partitions or default_partitions(sum(sizes) // LIGHT_WORK_DIVISOR), sizes
+        )
         pieces = [piece for file, count in zip(files, counts, strict=True) for piece in file.cut(count)]
         return Plan(pieces, sequential=any(not file.stream.seekable for file in files))
 

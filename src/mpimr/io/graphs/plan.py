@@ -15,7 +15,7 @@ from mpimr.io.graphs.base import GraphFile, Options
 from mpimr.io.graphs.layout import find_layout
 from mpimr.io.graphs.text import TextGraph
 from mpimr.io.paths import Paths, as_list, expand
-from mpimr.io.reader import Plan, Reader, Scan, scan_here, share_out
+from mpimr.io.reader import Plan, Reader, Scan, partitions_per_file, scan_here
 from mpimr.io.streams import Stream
 from mpimr.io.tables import base as tables
 from mpimr.io.tables.plan import checked_delimiter, describe_binary
@@ -94,7 +94,7 @@ class Graph(Reader):
             files += scan(partial(_describe, listed), expand(self.vertices, ())[0])
         named, counts = (
             any(file.named for file in files),
-            share_out(partitions, [file.size for file in files]),
+            partitions_per_file(partitions, [file.size for file in files]),
         )
         pieces = [
             piece for file, count in zip(files, counts, strict=True) for piece in file.cut(count, named, scan)

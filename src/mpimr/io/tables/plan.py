@@ -15,7 +15,7 @@ from mpimr._resources import require_here
 from mpimr.io.lines import Probe
 from mpimr.io.nodes import holders
 from mpimr.io.paths import Paths, as_list, ending, expand
-from mpimr.io.reader import Plan, Reader, Scan, scan_here, share_out, tall_partitions
+from mpimr.io.reader import Plan, Reader, Scan, partitions_per_file, scan_here, tall_partitions
 from mpimr.io.streams import Stream
 from mpimr.io.tables import arrays, delimited, market, parquet
 from mpimr.io.tables.base import Options, TableFile
@@ -142,7 +142,7 @@ class Table(Reader):
 
         if self.tall and partitions is None:
             partitions = tall_partitions(sum(file.nbytes for file in files), len(selection.names))
-        counts = share_out(partitions, [file.nbytes for file in files])
+        counts = partitions_per_file(partitions, [file.nbytes for file in files])
         probes = [file.probes(count) for file, count in zip(files, counts, strict=True)]
         surveys = iter(scan(Probe.survey, [probe for own in probes for probe in own]))
         pieces = [
