@@ -6,7 +6,7 @@ import pytest
 from harness import PYTHON, Command, launcher
 
 from mpimr.launch import mpiexec
-from mpimr.launch.supervision.spawn import answers
+from mpimr.launch.supervision.spawn import is_reachable
 
 pytestmark = pytest.mark.ranks
 
@@ -262,4 +262,4 @@ def test_a_host_answers_if_a_process_ran_there_whatever_the_launcher_does(
 ):
     (fake := write(f"#!/bin/sh\n{script}\n", "launcher")).chmod(0o755)
     monkeypatch.setenv("MPIMR_MPIEXEC", str(fake))
-    assert answers("somewhere") is expected
+    assert is_reachable("somewhere") is expected

@@ -15,8 +15,8 @@ import mpimr
 from mpimr.bench.rounds import Kind, kinds_of
 from mpimr.io.reader import Plan, Reader
 from mpimr.launch import environment, machine
-from mpimr.launch.run import redirecting, run
-from mpimr.launch.settings import settle
+from mpimr.launch.run import intercepting_run, run
+from mpimr.launch.settings import resolve_settings
 from mpimr.launch.subsets import run_on_first
 from mpimr.trace.timeline import Timeline, tracing
 
@@ -60,7 +60,7 @@ def measure(program: Callable[[int], None], workers: int, method: Method) -> lis
     calls: list[Call] = []
 
     def stand_in(main: Callable[[Any], Any], **options: Any) -> Any:
-        settings = settle(options)
+        settings = resolve_settings(options)
         if settings.checkpoint or settings.trace or options.pop("comm") is not None:
             raise mpimr.InputError(
                 "a job that is measured takes no checkpoint, trace or comm: each repeat starts afresh"
@@ -77,7 +77,7 @@ def measure(program: Callable[[int], None], workers: int, method: Method) -> lis
         calls.append(outcome[1])
         return outcome[0]
 
-    with redirecting(stand_in), _without_output():
+    with intercepting_run(stand_in), _without_output():
         try:
             program(workers)
         except SystemExit as error:
@@ -117,9 +117,9 @@ def _measured(
         with _multiplying(mr, mr.workers if method.multiply else None), tracing(mr) as timeline:
             result = main(mr)
         repeats.append(_digest(timeline))
-    theirs = set().union(*mr.on_workers(machine.own_cores))
-    crowded = len(theirs | machine.own_cores()) <= mr.workers * threads
-    place = len(theirs), not crowded, len(set(mr.hosts)), machine.described()
+    theirs = set().union(*mr.on_workers(machine.allowed_core_ids))
+    crowded = len(theirs | machine.allowed_core_ids()) <= mr.workers * threads
+    place = len(theirs), not crowded, len(set(mr.hosts)), machine.describe()
     return result, Call(repeats[method.warmup :], _rereading(mr, timeline), threads, *place)
 
 

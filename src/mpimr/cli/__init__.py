@@ -60,7 +60,7 @@ def _options(
 
 
 def main() -> NoReturn:
-    status_file.own()
+    status_file.writer()
     try:
         app(prog_name="mpimr", standalone_mode=is_first_rank())
     except typer.TyperException as error:  # bad usage, which typer has shown itself on the first rank

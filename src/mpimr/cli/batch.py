@@ -10,7 +10,7 @@ from typer import Argument, Context, Exit, Option
 
 import mpimr
 from mpimr.launch import slurm
-from mpimr.launch.settings import Settings, settle
+from mpimr.launch.settings import Settings, resolve_settings
 
 
 class _Launchers(StrEnum):
@@ -72,7 +72,7 @@ def _parsed(context: Context, job: list[str], refused: Sequence[str]) -> tuple[l
             f"expected a job, such as kmeans, or a Python script, not {''.join(job[:1])!r}"
         )
     given = commands[job[0]].make_context(job[0], job[1:], parent=root).params
-    settings = settle(given if "round_timeout" in given else {})
+    settings = resolve_settings(given if "round_timeout" in given else {})
     if "script" in given and not os.path.isfile(given["script"]):
         raise mpimr.InputError(f"{given['script']}: no such file")
     return job, settings

@@ -9,7 +9,7 @@ from typer import Argument
 
 import mpimr
 from mpimr.cli.running import Running, with_common_options
-from mpimr.launch.settings import settle, variable
+from mpimr.launch.settings import resolve_settings, variable
 
 
 @with_common_options
@@ -28,7 +28,7 @@ def command(
         raise mpimr.InputError(f"{script}: no such file")
     if not script.endswith(".py"):
         raise mpimr.InputError(f"{script}: is not a Python script; for a table, try `mpimr kmeans`")
-    settle(running)
+    resolve_settings(running)
     for name, value in running.items():
         if value is not None and value is not False:
             os.environ[variable(name)] = str(int(value) if value is True else value)

@@ -14,7 +14,7 @@ from mpimr._resources import allowed_cores, usable_memory
 from mpimr.comm.world import library
 
 
-def described() -> dict[str, Any]:
+def describe() -> dict[str, Any]:
     """This host. Call it on a rank: it loads MPI."""
     processor = platform.processor() or platform.machine()
     with suppress(OSError):
@@ -31,7 +31,7 @@ def described() -> dict[str, Any]:
     }
 
 
-def own_cores() -> set[tuple[str, int]]:
+def allowed_core_ids() -> set[tuple[str, int]]:
     """The cores that this process may use. Containers with names of their own can share a machine."""
     machine = socket.gethostname()
     with suppress(OSError):

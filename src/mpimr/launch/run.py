@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from mpimr.launch import environment, status_file
 from mpimr.launch.job import Job, Result
-from mpimr.launch.settings import settle
+from mpimr.launch.settings import resolve_settings
 
 if TYPE_CHECKING:
     from mpimr.api.driver import Driver
@@ -71,7 +71,7 @@ def run(
             return stand_in(**given)  # type: ignore[no-any-return]
         finally:
             _stand_ins.append(stand_in)
-    settings = settle(given)
+    settings = resolve_settings(given)
     refuse_nesting("mpimr.run")
     if checkpoint is None and settings.checkpoint is not None and (number := next(_resumable_runs)) > 1:
         settings = replace(settings, checkpoint=os.path.join(settings.checkpoint, f"run-{number}"))
@@ -79,7 +79,7 @@ def run(
         stem, ending = os.path.splitext(settings.trace)
         settings = replace(settings, trace=f"{stem}-{number}{ending}")
     job = Job(main, settings.quiet, terminal_columns(), settings)
-    with status_file.own().of_a_run(settings):
+    with status_file.writer().of_a_run(settings):
         if comm is not None or environment.is_rank():
             from mpimr.launch.ranks.bootstrap import join_world
             from mpimr.launch.ranks.driver_main import run_on_ranks
@@ -97,7 +97,7 @@ def run(
 
 
 @contextmanager
-def redirecting(stand_in: Callable[..., Any]) -> Iterator[None]:
+def intercepting_run(stand_in: Callable[..., Any]) -> Iterator[None]:
     """Have calls of ``run`` go to ``stand_in``, which may itself call it."""
     _stand_ins.append(stand_in)
     try:

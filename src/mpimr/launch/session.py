@@ -18,7 +18,7 @@ from mpimr.launch.notebook.background_ranks import BackgroundRanks
 from mpimr.launch.notebook.dispatchers import InProcessDispatcher, ProxyDispatcher
 from mpimr.launch.ranks.driver_main import local_rounds, traced
 from mpimr.launch.run import refuse_nesting, terminal_columns
-from mpimr.launch.settings import Settings, settle
+from mpimr.launch.settings import Settings, resolve_settings
 
 
 def start(
@@ -36,7 +36,7 @@ def start(
     This is for notebooks and prompts. The arguments are those of ``run``. Raises ``LaunchError``.
     """
     given = locals()
-    settings = settle(given, only=given)
+    settings = resolve_settings(given, only=given)
     refuse_nesting("mpimr.start")
     if environment.is_rank():
         raise InputError("mpimr.start starts ranks of its own; under mpiexec or srun, use mpimr.run")

@@ -8,6 +8,8 @@ from typing import Any
 
 from mpimr._errors import InputError, byte_count, whole_number
 
+Hosts = tuple[tuple[str, int], ...]  # each host's name, with its number of workers
+
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 
 
@@ -39,7 +41,7 @@ def variable(name: str) -> str:
     return f"MPIMR_{name.upper()}"
 
 
-def settle(given: Mapping[str, Any], only: Container[str] | None = None) -> Settings:
+def resolve_settings(given: Mapping[str, Any], only: Container[str] | None = None) -> Settings:
     """What is ``None`` or ``False`` is taken from the environment. Raises ``InputError``."""
     found = {}
     for name, check in _CHECKS.items():

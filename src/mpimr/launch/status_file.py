@@ -51,7 +51,7 @@ class _Record:
 
 
 @cache
-def own() -> _Record:
+def writer() -> _Record:
     """Begin this process's record, if one is wanted. No process that it starts will write there."""
     path = os.environ.pop(VARIABLE, None)
     return _Record(path if is_first_rank() else None)

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from mpimr import _log
 from mpimr._errors import LaunchError, RankLostError
 from mpimr._resources import allowed_cores, usable_memory
 from mpimr.comm.world import World, can_survive
 from mpimr.launch import environment, mpiexec
 from mpimr.launch.ranks.abort import exit_in
 from mpimr.launch.ranks.affinity import one_thread, own_core
-from mpimr.launch.settings import Settings
+from mpimr.launch.settings import Hosts, Settings
 from mpimr.launch.supervision.exit_cleanup import ExitCleanup
 
 if TYPE_CHECKING:
@@ -37,7 +38,21 @@ def join_world(comm: Any = None) -> World:
     return world
 
 
-def survives(settings: Settings) -> bool:
+def warn_if_not_obeyed(workers: int | None, hosts: Hosts | None, launched: int) -> None:
+    """Warn if the user asked for other workers than the ``launched`` ones, which exist already."""
+    if workers == 0 or (hosts is None and workers in (None, launched)):
+        return
+    wanted = workers if hosts is None else f"those on {', '.join(name for name, _ in hosts)}"
+    if launched:
+        _log.warn(f"using the {launched} workers that were launched, not {wanted}")
+    else:
+        _log.warn(
+            f"only one rank was launched, so the run uses no workers, not {wanted}; "
+            "give the launcher more ranks, or start without it"
+        )
+
+
+def can_recover_in_place(settings: Settings) -> bool:
     return settings.recovers_in_place and can_survive()
 
 
@@ -48,7 +63,7 @@ def pools_for(world: World, settings: Settings) -> AbstractContextManager["Pools
 
 
 @contextmanager
-def seated(world: World, own: Settings | None) -> Iterator[tuple[Settings, ExitCleanup, int]]:
+def entering_run(world: World, own: Settings | None) -> Iterator[tuple[Settings, ExitCleanup, int]]:
     """Meet the other ranks. Gives the driver's settings, and last the number of ranks on this host."""
     if not world.open():
         if world.rank == 0:

@@ -17,7 +17,13 @@ from mpimr.driver.dispatcher import Dispatcher
 from mpimr.launch.job import Job, Result
 from mpimr.launch.ranks.abort import Abort, Terminated, abort_by_mpi, status_of, terminate
 from mpimr.launch.ranks.affinity import one_thread
-from mpimr.launch.ranks.bootstrap import pools_for, seated, shuffle_memory, survives
+from mpimr.launch.ranks.bootstrap import (
+    can_recover_in_place,
+    entering_run,
+    pools_for,
+    shuffle_memory,
+    warn_if_not_obeyed,
+)
 from mpimr.launch.ranks.watchdog import Watchdog
 from mpimr.launch.ranks.worker_main import serve
 from mpimr.launch.settings import Settings
@@ -54,14 +60,19 @@ def run_on_ranks(
     job: Job[Result], world: World, workers: int | None, abort: Abort | None = None
 ) -> Result | None:
     """Play this rank's part. ``workers`` is the number that the user asked for, if any."""
+    if world.rank == 0 and not job.quiet:
+        warn_if_not_obeyed(workers, job.settings.hosts if abort is None else None, world.size - 1)
     if world.size == 1 or workers == 0:
         return run_in_process(job) if world.rank == 0 else None
     if world.rank != 0:
         serve(world)
         return None
     try:
-        with seated(world, job.settings) as (settings, leftovers, _), pools_for(world, settings) as pools:
-            return _lead(job, world, workers, pools, leftovers, abort)
+        with (
+            entering_run(world, job.settings) as (settings, leftovers, _),
+            pools_for(world, settings) as pools,
+        ):
+            return _lead(job, world, pools, leftovers, abort)
     except Exception as error:
         if world.is_loss(error):
             raise RankLostError("a rank has died") from None
@@ -71,7 +82,6 @@ def run_on_ranks(
 def _lead(
     job: Job[Result],
     world: World,
-    workers: int | None,
     pools: "Pools | None",
     leftovers: ExitCleanup,
     abort: Abort | None,
@@ -85,16 +95,14 @@ def _lead(
 
         rounds.supply = WindowInputServer(rounds, transport, pools)
     driver = Driver(rounds, rounds.workers, job.quiet, job.terminal_columns, settings.memory)
-    if workers not in (None, rounds.workers):
-        driver.note(f"warning: using the {rounds.workers} workers that were launched, not {workers}")
     if (
         settings.fault_tolerant
         and abort is None
-        and not survives(settings)
+        and not can_recover_in_place(settings)
         and "SLURM_JOB_ID" not in os.environ
     ):
         driver.note("warning: these ranks cannot outlive each other; after a loss, run the command again")
-    with Watchdog(world, rounds, settings.round_timeout, survives(settings), end_all) as watchdog:
+    with Watchdog(world, rounds, settings.round_timeout, can_recover_in_place(settings), end_all) as watchdog:
         driver._survival.crew = watchdog if watchdog.surviving else None
         try:
             with handling(signal.SIGINT, rounds.interrupt), handling(signal.SIGTERM, terminate):

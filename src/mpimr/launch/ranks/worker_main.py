@@ -8,7 +8,7 @@ from mpimr import protocol
 from mpimr._errors import LaunchError, RankLostError
 from mpimr.comm.world import World
 from mpimr.launch.ranks.abort import abort_by_mpi
-from mpimr.launch.ranks.bootstrap import pools_for, seated, shuffle_memory, survives
+from mpimr.launch.ranks.bootstrap import can_recover_in_place, entering_run, pools_for, shuffle_memory
 from mpimr.launch.ranks.task_interrupt import nudging
 from mpimr.launch.settings import Settings
 from mpimr.launch.supervision.exit_cleanup import flush_output
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def serve(world: World) -> None:
     """Be a worker until the driver stops."""
     with (
-        seated(world, None) as (settings, leftovers, neighbours),
+        entering_run(world, None) as (settings, leftovers, neighbours),
         suppress(LaunchError),  # if there is no room for the pools, the driver says so
         pools_for(world, settings) as pools,
     ):
@@ -36,7 +36,7 @@ def serve(world: World) -> None:
 
 
 def _obey(world: World, memory: int, pools: "Pools | None", settings: Settings) -> None:
-    transport, surviving = world.worker_end(pools), survives(settings)
+    transport, surviving = world.worker_end(pools), can_recover_in_place(settings)
     if pools is None:
         worker = Worker(transport, memory, settings.threads)
     else:

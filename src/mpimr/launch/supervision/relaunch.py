@@ -11,7 +11,7 @@ from mpimr._errors import LaunchError, RankLostError, TaskError
 from mpimr._resources import usable_cores
 from mpimr.launch.job import Job, Result
 from mpimr.launch.settings import Settings
-from mpimr.launch.supervision.spawn import answers, spawn
+from mpimr.launch.supervision.spawn import is_reachable, spawn
 
 
 def workers_for(settings: Settings) -> int:
@@ -49,7 +49,7 @@ def _on_remaining_hosts(job: Job[Result]) -> Job[Result]:
     if (hosts := job.settings.hosts) is None:
         return job
     with ThreadPoolExecutor(16) as pool:
-        alive = list(pool.map(answers, (name for name, _ in hosts)))
+        alive = list(pool.map(is_reachable, (name for name, _ in hosts)))
     gone = [name for (name, _), there in zip(hosts, alive, strict=True) if not there]
     if len(gone) == len(hosts):
         raise LaunchError(f"no host is left to run workers on: none of {', '.join(gone)} answers")

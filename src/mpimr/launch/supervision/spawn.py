@@ -72,7 +72,7 @@ def spawn(
         return result
 
 
-def answers(host: str) -> bool:
+def is_reachable(host: str) -> bool:
     """Whether the launcher can start a process there.
 
     It has two tries, since Open MPI 5 fails if its daemon gets the process id of one that was killed there.
