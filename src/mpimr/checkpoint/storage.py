@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpimr._errors import InputError
+from mpimr.io.hdf5 import create_hdf5
 
 FORMAT_VERSION = 1
 LATEST, PREVIOUS, _ASIDE = "checkpoint.h5", "checkpoint.previous.h5", ".checkpoint.part"
@@ -92,8 +93,6 @@ def _is_sound(path: Path) -> bool:
 
 
 def _write(path: Path, entries: list[Entry]) -> None:
-    import h5py
-
     pickles, arrays = bytearray(), list[NDArray[Any]]()
 
     def placed(value: Frozen) -> dict[str, list[int]]:
@@ -107,7 +106,7 @@ def _write(path: Path, entries: list[Entry]) -> None:
         return vars(entry) | {"values": values, "inner": list(map(listed, entry.inner))}
 
     contents = json.dumps(list(map(listed, entries))).encode()
-    with h5py.File(path, "w", locking=False, userblock_size=_BANNER_BYTES) as file:
+    with create_hdf5(path, userblock_size=_BANNER_BYTES) as (file, _):
         file.attrs["format_version"] = FORMAT_VERSION
         file["contents"], file["pickles"] = (np.frombuffer(part, np.uint8) for part in (contents, pickles))
         for number, array in enumerate(arrays):

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from mpimr._errors import InputError
 from mpimr._resources import require_here
+from mpimr.io.hdf5 import open_hdf5
 from mpimr.io.lines import Span
 from mpimr.io.paths import Paths, expand
 from mpimr.io.reader import Block, Plan, Reader, Scan, default_partitions
 from mpimr.io.streams import Stream
 from mpimr.io.tables import dialect
-from mpimr.io.tables.arrays import open_hdf5
 from mpimr.io.tables.base import TableFile
 from mpimr.io.tables.market import is_market
 from mpimr.io.tables.piece import TablePiece

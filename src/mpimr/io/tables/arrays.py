@@ -4,7 +4,6 @@ import io
 import math
 import tokenize
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpimr._errors import InputError
+from mpimr.io.hdf5 import open_hdf5
 from mpimr.io.lines import Span
 from mpimr.io.streams import Stream, reading
 from mpimr.io.tables.base import TEXT, Cells, Column, Options, TableFile, as_labels, check_width
@@ -129,19 +129,6 @@ def describe_hdf5(stream: Stream, options: Options) -> TableFile:
         return _Hdf5(
             stream, columns, min(options.skip_rows, len(item)), len(item), name, bool(item.dtype.names)
         )
-
-
-@contextmanager
-def open_hdf5(stream: Stream) -> Iterator[Any]:
-    import h5py
-
-    if not stream.seekable:
-        raise InputError(
-            f"{stream.path}: decompress this HDF5 file first; HDF5 can compress its own data sets"
-        )
-    stream.check_unchanged()
-    with reading(stream.path, KeyError, RuntimeError, ValueError), h5py.File(stream.path, "r") as file:
-        yield file
 
 
 def array_columns(where: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Sequence[Column]:
