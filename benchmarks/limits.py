@@ -25,7 +25,7 @@ def best(fn, *arguments, **options):
 def integer_kernel():
     import numba
 
-    from mpimr._simd import load, maximum, minus_to_zero, store
+    from mpimr._simd import load, maximum, saturating_subtract, store
 
     @numba.njit
     def spin(cells, count):
@@ -35,12 +35,12 @@ def integer_kernel():
         d, e, f = load(cells, 4), load(cells, 5), load(cells, 6)
         for _ in range(count):
             a, b, c, d, e, f = (
-                maximum(minus_to_zero(a, step), b),
-                maximum(minus_to_zero(b, step), c),
-                maximum(minus_to_zero(c, step), d),
-                maximum(minus_to_zero(d, step), e),
-                maximum(minus_to_zero(e, step), f),
-                maximum(minus_to_zero(f, step), a),
+                maximum(saturating_subtract(a, step), b),
+                maximum(saturating_subtract(b, step), c),
+                maximum(saturating_subtract(c, step), d),
+                maximum(saturating_subtract(d, step), e),
+                maximum(saturating_subtract(e, step), f),
+                maximum(saturating_subtract(f, step), a),
             )
         store(cells, 0, a + b + c + d + e + f)
 

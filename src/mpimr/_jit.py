@@ -1,9 +1,16 @@
 """Compiling kernels with numba, and caching them safely.
 
-numba's own cache is not enough. It lies beside the source, which may be read-only. It misses changes
-to the helpers that a kernel calls. And when ranks compile different variants at once, for two types
-or on two kinds of CPU, they can claim the same file. So each variant gets a folder of its own, named
-by everything that goes into it: whoever writes there writes the same thing, by atomic renames.
+A *kernel* is a function that is compiled to machine code and called from Python. A *helper* is a function
+that only kernels call.
+
+numba's cache needs help in three ways. By default it lies beside the source, which may be read-only. It
+misses changes to the helpers that a kernel calls. And ranks that compile different variants at once, for two
+types or on two kinds of CPU, can claim the same file. So each variant gets a cache directory of its own,
+named by a hash of everything that goes into it. Processes that write there write the same thing, by atomic
+renames.
+
+The hash covers the source of the kernel's own package, of this module and of ``_simd``. A kernel must use no
+helper or constant from any other module of mpimr, or a change to it would go unnoticed.
 """
 
 import errno
@@ -23,70 +30,88 @@ from typing import Any, TypeVar
 
 import llvmlite.binding
 import numba
+from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
-_compiling = threading.Lock()
-_LONGEST_WAIT_SECONDS = 60
+_MAX_WAIT_SECONDS = 60  # for another process that compiles the same kernel
+_cache_setting_lock = threading.Lock()  # numba.config.CACHE_DIR is shared by all threads
 
 
 def helper(fn: Function) -> Function:
-    """Mark a function that only kernels call. It is compiled into them."""
-    return numba.njit(fn, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)  # type: ignore[no-any-return]
+    """Mark a function that only kernels call. It is inlined into them."""
+    options = {"forceinline": True, "error_model": "numpy"}
+    # prefer_literal keeps a constant argument constant, so that a loop over it is unrolled.
+    overload(fn, jit_options=options, strict=False, prefer_literal=True)(lambda *argument_types: fn)
+    return fn
 
 
 def array(dtype: Any, ndim: int, *, writable: bool = False) -> Any:
-    """The type of a C-contiguous array, for a signature."""
+    """Return the numba type of a C-contiguous array, for ``compile_kernel``."""
     return numba.types.Array(numba.from_dtype(dtype), ndim, "C", readonly=not writable)
 
 
 def compile_kernel(fn: Function, *argument_types: Any, reorder: bool = False) -> Function:
-    """Compile ``fn`` for exactly these types, or load it from the cache.
+    """Compile ``fn`` for exactly these argument types, or load it from the cache.
 
-    With ``reorder``, sums of floats may be taken in any order, which lets their loops be vectorised.
+    The kernel releases the GIL, and divides by zero as NumPy does. With ``reorder``, floats may be summed
+    in any order, which lets LLVM vectorise the loops that sum them.
     """
-    with _compiling:
-        return _compile(
-            fn, argument_types, _OPTIONS | ({"fastmath": {"reassoc", "contract", "nsz"}} if reorder else {})
-        )
 
+    def build(cached: bool) -> Function:
+        fastmath = {"reassoc", "contract", "nsz"} if reorder else False
+        jit = numba.njit([argument_types], cache=cached, nogil=True, error_model="numpy", fastmath=fastmath)
+        return jit(fn)  # type: ignore[no-any-return]
 
-def _compile(fn: Function, argument_types: tuple[Any, ...], options: dict[str, Any]) -> Function:
-    sources = _source_digest(Path(fn.__code__.co_filename).parent)
-    folder = _folder(f"{fn.__module__} {fn.__name__} {argument_types} {sources}")
-    if folder is not None:
-        # numba reads this setting when it makes a dispatcher, and the user's own kernels need it back.
-        previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    directory = _cache_directory(_cache_key(fn, f"{argument_types} {reorder}"))
+    if directory is not None:
         try:
-            if cached := _load_directly(fn, argument_types):
-                return cached  # type: ignore[no-any-return]
-            with _turn(folder):  # those who waited find it in the cache
-                return numba.njit([argument_types], cache=True, **options)(fn)  # type: ignore[no-any-return]
+            with _numba_cache_in(directory):
+                with _host_lock(directory):
+                    if not any(directory.rglob("*.nbc")):  # numba's files of object code
+                        return build(cached=True)
+                return build(cached=True)  # only loads, which all ranks may do at once
         except Exception:  # a damaged file or a full disk; any other fault recurs below
-            shutil.rmtree(folder, ignore_errors=True)
-        finally:
-            numba.config.CACHE_DIR = previous
-    return numba.njit([argument_types], **options)(fn)  # type: ignore[no-any-return]
+            shutil.rmtree(directory, ignore_errors=True)
+    return build(cached=False)
+
+
+def cpu_features() -> str:
+    """Return the CPU features that kernels are compiled for, such as ``+avx2,-avx512f``."""
+    chosen: str | None = numba.config.CPU_FEATURES
+    return llvmlite.binding.get_host_cpu_features().flatten() if chosen is None else chosen
 
 
 @contextmanager
-def _turn(folder: Path) -> Iterator[None]:
-    """Wait while another process of this host compiles for that folder. It only saves work, and may fail.
+def _numba_cache_in(directory: Path) -> Iterator[None]:
+    """Point numba's cache at ``directory``, and then restore the setting for the user's own kernels."""
+    with _cache_setting_lock:
+        previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(directory)
+        try:
+            yield
+        finally:
+            numba.config.CACHE_DIR = previous
 
-    The lock is the name of a socket that never listens: it ends with its process, and needs no file system.
+
+@contextmanager
+def _host_lock(directory: Path) -> Iterator[None]:
+    """Let one process of this host at a time compile into ``directory``.
+
+    The lock only saves work, so the block runs without it after an error or a long wait. It is the name of
+    an abstract socket that never listens: that ends with its process, and needs no locks of a file system.
     """
-    name = "\0mpimr-" + hashlib.sha256(os.fsencode(folder)).hexdigest()
-    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-    with ExitStack() as held:
+    name = "\0mpimr-" + hashlib.sha256(os.fsencode(directory)).hexdigest()
+    deadline = time.monotonic() + _MAX_WAIT_SECONDS
+    with ExitStack() as stack:
         with suppress(OSError):
-            lock = held.enter_context(socket.socket(socket.AF_UNIX))
-            while _is_taken(lock, name) and time.monotonic() < deadline:
-                time.sleep(0.05)
+            lock = stack.enter_context(socket.socket(socket.AF_UNIX))
+            while _is_bound_elsewhere(lock, name) and time.monotonic() < deadline:
+                time.sleep(0.01)
         yield
 
 
-def _is_taken(lock: socket.socket, name: str) -> bool:
+def _is_bound_elsewhere(lock: socket.socket, name: str) -> bool:
+    """Try to bind ``lock`` to ``name``, and return whether another socket has that name."""
     try:
         lock.bind(name)
     except OSError as error:
@@ -94,44 +119,43 @@ def _is_taken(lock: socket.socket, name: str) -> bool:
     return False
 
 
-def _load_directly(fn: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
-    """Load a cached kernel without first preparing numba to compile, which takes half a second.
-
-    That needs numba's internals. If they have changed, or nothing is cached, return ``None``.
-    """
-    try:
-        from numba.core.runtime import rtsys
-
-        dispatcher = numba.njit(cache=True, **_OPTIONS)(fn)
-        rtsys.initialize(dispatcher.targetctx)
-        compiled = dispatcher._cache._load_overload(argument_types, dispatcher.targetctx)
-        if compiled is None:
-            return None
-        dispatcher.add_overload(compiled)
-        dispatcher.disable_compile()
-    except (AttributeError, ImportError, TypeError):
-        return None
-    return dispatcher
+def _cache_key(fn: Callable[..., Any], variant: str) -> str:
+    """Return a hash of the kernel's name and source, its ``variant``, the compiler and the CPU."""
+    source = Path(fn.__code__.co_filename)
+    parts = (
+        (fn.__module__, fn.__name__, variant, _source_digest(source.parent)),
+        (str(source), source.stat().st_mtime),  # numba compiles again if either differs
+        (sys.version, numba.__version__),
+        (numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name(), cpu_features()),
+    )
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-def _folder(variant: str) -> Path | None:
-    name = hashlib.sha256(_toolchain() + variant.encode()).hexdigest()[:24]
-    for root in _roots():
-        try:
-            (root / name).mkdir(parents=True, exist_ok=True)
-        except OSError:
-            continue
-        if os.access(root / name, os.W_OK):
-            return root / name
+@cache
+def _source_digest(package: Path) -> str:
+    """Return a hash of all the source that a kernel in the directory ``package`` may use."""
+    here = Path(__file__)
+    sources = [here, here.with_name("_simd.py"), *sorted(package.glob("*.py"))]
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+
+
+def _cache_directory(key: str) -> Path | None:
+    """Make the directory ``key`` in the first cache root that is writable. Return ``None`` if none is."""
+    for root in _cache_roots():
+        with suppress(OSError):
+            (root / key).mkdir(parents=True, exist_ok=True)
+            if os.access(root / key, os.W_OK):
+                return root / key
     return None
 
 
-def _roots() -> Iterator[Path]:
+def _cache_roots() -> Iterator[Path]:
+    """Yield the places for the cache, in order of preference."""
     if chosen := os.environ.get("MPIMR_CACHE_DIR"):
         yield Path(chosen)
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    if os.path.isabs(home):
-        yield Path(home, "mpimr")
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    if os.path.isabs(user_cache):
+        yield Path(user_cache, "mpimr")
     try:
         private = Path(tempfile.gettempdir(), f"mpimr-kernels-{os.getuid()}")
         private.mkdir(mode=0o700, exist_ok=True)
@@ -140,20 +164,3 @@ def _roots() -> Iterator[Path]:
         return
     if status.st_uid == os.getuid() and not status.st_mode & 0o077:  # else others could plant code there
         yield private
-
-
-@cache
-def _toolchain() -> bytes:
-    """A digest of the compiler and this CPU."""
-    target = llvmlite.binding
-    cpu = numba.config.CPU_NAME or target.get_host_cpu_name()
-    features = numba.config.CPU_FEATURES or target.get_host_cpu_features().flatten()
-    return hashlib.sha256(f"{sys.version} {numba.__version__} {cpu} {features}".encode()).digest()
-
-
-@cache
-def _source_digest(package: Path) -> str:
-    """A digest of the source that a kernel of ``package`` may call: its own, and the shared helpers."""
-    here = Path(__file__)
-    sources = [here, here.with_name("_simd.py"), *sorted(package.glob("*.py"))]
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

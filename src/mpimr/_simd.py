@@ -1,7 +1,12 @@
-"""Explicit vectors for numba kernels, where the loop vectoriser would not keep values in registers.
+"""Explicit SIMD vectors for kernels, where LLVM's loop vectoriser would not keep values in registers.
 
-A vector has a fixed number of lanes, and LLVM maps it to the registers that the CPU has. Offsets
-count the items of a C-contiguous array, and are not checked. These functions work only in kernels.
+A vector has a fixed number of *lanes*, each of which holds one number, and LLVM maps it to the registers that
+the CPU has. Vectors of one type take ``+``, ``-`` and ``*``, and those of floats ``/`` too. An offset counts
+the items of a C-contiguous array, whatever its shape, and is not checked. All this works only in kernels.
+
+Each operation is a numba *intrinsic*. The decorated function is called at compile time with the types of the
+arguments, after numba's typing context, which callers do not pass. It returns a signature, and a function
+``codegen`` that emits the LLVM instructions for the values of those arguments.
 """
 
 import operator
@@ -10,305 +15,336 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import config, types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic as numba_intrinsic
+from numba.extending import models, overload, register_model
 
-from mpimr._jit import helper
+from mpimr._jit import cpu_features, helper
 
+VECTOR_BYTES = 64 if "+avx512bw" in cpu_features().split(",") else 32  # the size of a register
+F32_LANES = 16  # of a vector of float32, which takes two registers without AVX-512
+F64_LANES = VECTOR_BYTES // 8  # of a vector of float64
 
-def _has_avx512() -> bool:
-    features = (
-        binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    )
-    return "+avx512bw" in features.split(",")
-
-
-VECTOR_BYTES = 64 if _has_avx512() else 32
-LANES = 16  # of float32, in the vectors that load and splat give
-WIDE_LANES = VECTOR_BYTES // 8  # of float64, in those that load_wide gives
-
-Emit = Callable[[Any, Any, Any, Any], Any]  # numba's (context, builder, signature, arguments)
+# A signature, and a function of numba's context, an IR builder, that signature and the arguments' values.
+Lowering = tuple[Any, Callable[[Any, Any, Any, Any], Any]]
+intrinsic: Callable[[Callable[..., Lowering]], Any] = numba_intrinsic
 
 
-class _Vector(types.Type):  # type: ignore[misc]
+class _VectorType(types.Type):  # type: ignore[misc]
+    """The numba type of a vector. ``ir`` is its LLVM type."""
+
     def __init__(self, item: Any, lanes: int) -> None:
         super().__init__(f"{lanes} x {item}")
         self.ir = ir.VectorType(item, lanes)
-        self.whole = isinstance(item, ir.IntType)
+        self.is_integer = isinstance(item, ir.IntType)
 
 
-@register_model(_Vector)
+@register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, vector: _Vector) -> None:
+    """Tells numba that a vector is one LLVM value."""
+
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
         super().__init__(manager, vector, vector.ir)
 
 
-_NARROW = _Vector(ir.FloatType(), LANES)
-_WIDE = _Vector(ir.DoubleType(), WIDE_LANES)
-_BY_ITEM = {
-    types.float32: _NARROW,
-    types.float64: _WIDE,
-    types.int16: _Vector(ir.IntType(16), VECTOR_BYTES // 2),
-    types.int32: _Vector(ir.IntType(32), VECTOR_BYTES // 4),
+_F32_VECTOR = _VectorType(ir.FloatType(), F32_LANES)
+_F64_VECTOR = _VectorType(ir.DoubleType(), F64_LANES)
+_VECTOR_OF = {
+    types.float32: _F32_VECTOR,
+    types.float64: _F64_VECTOR,
+    types.int16: _VectorType(ir.IntType(16), VECTOR_BYTES // 2),
+    types.int32: _VectorType(ir.IntType(32), VECTOR_BYTES // 4),
 }
-_INDEX = ir.IntType(32)
+_I32 = ir.IntType(32)
 
 
 @helper
-def aligned(count: int, dtype: Any) -> Any:
-    """Zeros, in which no vector straddles a cache line."""
-    room = np.zeros(count + 64, dtype)
-    return room[(64 - room.ctypes.data % 64) // room.itemsize :][:count]
+def aligned_zeros(count: int, dtype: Any) -> Any:
+    """Return ``count`` zeros that start at a cache line, so that no vector straddles two lines."""
+    padded = np.zeros(count + 64, dtype)
+    return padded[(64 - padded.ctypes.data % 64) // padded.itemsize :][:count]
 
 
-def _primitive(describe: Callable[..., tuple[Any, Emit]]) -> Any:
-    return intrinsic(describe)
-
-
-def _address(context: Any, builder: Any, array_type: Any, arguments: Any, vector: Any) -> Any:
-    array, offset = arguments[:2]
+def item_pointer(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, pointee: Any) -> Any:
+    """Emit the address of the item at ``offset`` in ``array``, as a pointer to the LLVM type ``pointee``."""
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+    return builder.bitcast(builder.gep(data, [offset]), pointee.as_pointer())
 
 
-def _spread(builder: Any, value: Any, lanes: int) -> Any:
+def _item_type(array_type: Any) -> Any:
+    return _VECTOR_OF[array_type.dtype].ir.element
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    """Emit a vector with ``value`` in each lane."""
     empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
-    first = builder.insert_element(empty, value, _INDEX(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INDEX, lanes), None))
+    first = builder.insert_element(empty, value, _I32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_I32, lanes), None))
 
 
-def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
-    full = f"llvm.{name}.v{result.count}{result.element.intrinsic_name}"
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, full), arguments)
+def _call(builder: Any, name: str, result_type: Any, *arguments: Any) -> Any:
+    """Emit a call of the LLVM function ``name``, and declare it if this is its first use."""
+    try:
+        function = builder.module.get_global(name)
+    except KeyError:
+        function_type = ir.FunctionType(result_type, [argument.type for argument in arguments])
+        function = ir.Function(builder.module, function_type, name)
+    return builder.call(function, arguments)
 
 
-@_primitive
-def load(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
-    """``LANES`` items of float32, or ``VECTOR_BYTES`` of float64, int16 or int32."""
-    vector = _BY_ITEM[array.dtype]
-
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, arguments, vector.ir), align=2)
-
-    return vector(array, types.intp), emit
+def _call_lanewise(builder: Any, operation: str, *vectors: Any) -> Any:
+    """Emit a call of LLVM's ``operation``, such as ``sqrt``, on vectors of one type."""
+    vector = vectors[0].type
+    item = {"float": "f32", "double": "f64"}.get(str(vector.element), vector.element)  # else as in "i16"
+    return _call(builder, f"llvm.{operation}.v{vector.count}{item}", vector, *vectors)
 
 
-@_primitive
-def load_wide(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
-    """``WIDE_LANES`` items of a float array, as float64."""
-
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        stored = ir.VectorType(context.get_data_type(array.dtype), WIDE_LANES)
-        items = builder.load(_address(context, builder, array, arguments, stored), align=4)
-        return items if stored == _WIDE.ir else builder.fpext(items, _WIDE.ir)
-
-    return _WIDE(array, types.intp), emit
+def _lanewise(operation: str) -> Callable[[Any, Any, Any, Any], Any]:
+    """Return the ``codegen`` of an intrinsic that is one call of LLVM's ``operation``."""
+    return lambda context, builder, signature, values: _call_lanewise(builder, operation, *values)
 
 
-@_primitive
-def store(_: Any, array: Any, offset: Any, vector: Any) -> tuple[Any, Emit]:
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(context, builder, array, arguments, vector.ir), align=2)
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Lowering:
+    """Load a vector: ``F32_LANES`` items of float32, or ``VECTOR_BYTES`` bytes of float64, int16 or int32."""
+    vector = _VECTOR_OF[array.dtype]
 
-    return types.void(array, types.intp, vector), emit
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(item_pointer(context, builder, array, values[0], values[1], vector.ir), align=2)
 
-
-@_primitive
-def prefetch(_: Any, array: Any, offset: Any) -> tuple[Any, Emit]:
-    """Start to bring an item into the cache. An offset past the end does no harm."""
-
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        address = _address(context, builder, array, arguments, ir.IntType(8))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _INDEX(0), _INDEX(3), _INDEX(1)])  # to read, keep, as data
-
-    return types.void(array, types.intp), emit
+    return vector(array, types.intp), codegen
 
 
-@_primitive
-def splat(_: Any, value: Any) -> tuple[Any, Emit]:
-    """A number, as float32, in each of ``LANES`` lanes."""
-    return _NARROW(types.float32), lambda _, builder, __, arguments: _spread(builder, arguments[0], LANES)
+@intrinsic
+def load_as_f64(_: Any, array: Any, offset: Any) -> Lowering:
+    """Load ``F64_LANES`` items of float32 or float64, as a vector of float64."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored = ir.VectorType(_item_type(array), F64_LANES)
+        items = builder.load(item_pointer(context, builder, array, values[0], values[1], stored), align=4)
+        return items if stored == _F64_VECTOR.ir else builder.fpext(items, _F64_VECTOR.ir)
+
+    return _F64_VECTOR(array, types.intp), codegen
 
 
-@_primitive
-def splat_like(_: Any, array: Any, value: Any) -> tuple[Any, Emit]:
-    """A number in each lane of the vector that ``load`` gives for ``array``."""
-    vector = _BY_ITEM[array.dtype]
-    return vector(array, array.dtype), lambda _, builder, __, given: _spread(
-        builder, given[1], vector.ir.count
-    )
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Lowering:
+    """Store a vector in an array of the same item type."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = item_pointer(context, builder, array, values[0], values[1], vector.ir)
+        builder.store(values[2], address, align=2)
+
+    return types.void(array, types.intp, vector), codegen
 
 
-@_primitive
-def maximum(_: Any, a: Any, b: Any) -> tuple[Any, Emit]:
-    """Of integers."""
-    return a(a, b), lambda _, builder, __, arguments: _call(builder, "smax", a.ir, list(arguments))
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Lowering:
+    """Start to bring an item into the CPU's cache. An offset past the end does no harm."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = item_pointer(context, builder, array, values[0], values[1], ir.IntType(8))
+        for_reading, in_all_levels, as_data = _I32(0), _I32(3), _I32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, in_all_levels, as_data)
+
+    return types.void(array, types.intp), codegen
 
 
-@_primitive
-def minus_to_zero(_: Any, a: Any, b: Any) -> tuple[Any, Emit]:
-    """``max(a - b, 0)``, of integers that are not negative."""
-    return a(a, b), lambda _, builder, __, arguments: _call(builder, "usub.sat", a.ir, list(arguments))
+@intrinsic
+def splat(_: Any, number: Any) -> Lowering:
+    """Return a vector of float32 with ``number`` in each lane."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _splat(builder, values[0], F32_LANES)
+
+    return _F32_VECTOR(types.float32), codegen
 
 
-@_primitive
-def lane_sum(_: Any, value: Any) -> tuple[Any, Emit]:
-    """Of ``WIDE_LANES`` floats."""
+@intrinsic
+def splat_like(_: Any, array: Any, number: Any) -> Lowering:
+    """Return a vector with ``number`` in each lane, of the type that ``load`` gives for ``array``."""
+    vector = _VECTOR_OF[array.dtype]
 
-    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return reduce(
-            builder.fadd, [builder.extract_element(arguments[0], _INDEX(n)) for n in range(WIDE_LANES)]
-        )
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _splat(builder, values[1], vector.ir.count)
 
-    return types.float64(value), emit
+    return vector(array, array.dtype), codegen
 
 
-@_primitive
-def gather(_: Any, array: Any, starts: Any, offset: Any, origin: Any, scale: Any) -> tuple[Any, Emit]:
-    """``(item - origin) * scale`` as float32, for the items ``offset`` after each of ``LANES`` starts.
+@intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Lowering:
+    """Return ``max(a, b)`` in each lane, for vectors of integers."""
+    return a(a, b), _lanewise("smax")
+
+
+@intrinsic
+def saturating_subtract(_: Any, a: Any, b: Any) -> Lowering:
+    """Return ``max(a - b, 0)`` in each lane, for vectors of integers that are not negative."""
+    return a(a, b), _lanewise("usub.sat")
+
+
+@intrinsic
+def sqrt(_: Any, vector: Any) -> Lowering:
+    """Return the square root in each lane, for a vector of floats."""
+    return vector(vector), _lanewise("sqrt")
+
+
+@intrinsic
+def add_product(_: Any, total: Any, a: Any, b: Any) -> Lowering:
+    """Return ``total + a * b``, by a fused multiply-add where the CPU has one."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call_lanewise(builder, "fmuladd", values[1], values[2], values[0])
+
+    return total(total, a, b), codegen
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Lowering:
+    """Return the sum of the lanes of a vector of float64, added in order."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = [builder.extract_element(values[0], _I32(lane)) for lane in range(F64_LANES)]
+        return reduce(builder.fadd, lanes)
+
+    return types.float64(vector), codegen
+
+
+@intrinsic
+def gather(_: Any, array: Any, starts: Any, offset: Any, origin: Any, scale: Any) -> Lowering:
+    """Return a vector of float32 whose lane i is ``(array.flat[starts[i] + offset] - origin) * scale``.
 
     The arithmetic is in float64, so that digits are not lost where the origin is far from zero.
     """
 
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        data = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[2]])
-        places = context.make_array(starts)(context, builder, arguments[1]).data
-        items = ir.Constant(ir.VectorType(context.get_data_type(array.dtype), LANES), ir.Undefined)
-        for lane in map(_INDEX, range(LANES)):
-            item = builder.load(builder.gep(data, [builder.load(builder.gep(places, [lane]))]))
-            items = builder.insert_element(items, item, lane)
-        if array.dtype == types.float32:
-            items = builder.fpext(items, ir.VectorType(ir.DoubleType(), LANES))
-        shifted = builder.fsub(items, _spread(builder, arguments[3], LANES))
-        return builder.fptrunc(builder.fmul(shifted, _spread(builder, arguments[4], LANES)), _NARROW.ir)
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array_value, starts_value, offset_value, origin_value, scale_value = values
+        base = item_pointer(context, builder, array, array_value, offset_value, _item_type(array))
+        items = ir.Constant(ir.VectorType(_item_type(array), F32_LANES), ir.Undefined)
+        for lane in map(_I32, range(F32_LANES)):
+            start = builder.load(item_pointer(context, builder, starts, starts_value, lane, ir.IntType(64)))
+            items = builder.insert_element(items, builder.load(builder.gep(base, [start])), lane)
+        return _shift_and_scale(builder, items, _splat(builder, origin_value, F32_LANES), scale_value)
 
-    return _NARROW(array, starts, types.intp, types.float64, types.float64), emit
+    return _F32_VECTOR(array, starts, types.intp, types.float64, types.float64), codegen
 
 
-@_primitive
-def gather_square(
-    _: Any, array: Any, starts: Any, offset: Any, origins: Any, scale: Any, out: Any
-) -> tuple[Any, Emit]:
-    """``gather`` for ``LANES`` offsets at once, into those rows of ``out``. It loads rows, and transposes."""
+@intrinsic
+def gather_tile(_: Any, array: Any, starts: Any, offset: Any, origins: Any, scale: Any, out: Any) -> Lowering:
+    """Set ``out[f] = gather(array, starts, f, origins[f], scale)``, for ``F32_LANES`` f from ``offset`` on.
 
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        items, places, first, given, factor, rows = arguments
-        wide, stored = (
-            ir.VectorType(kind, LANES) for kind in (ir.DoubleType(), context.get_data_type(array.dtype))
-        )
-        origin = builder.load(_address(context, builder, origins, (given, first), wide), align=8)
-        vectors = []
-        for lane in map(first.type, range(LANES)):
-            start = builder.load(_address(context, builder, starts, (places, lane), first.type))
-            row = builder.load(
-                _address(context, builder, array, (items, builder.add(start, first)), stored), align=4
-            )
-            shifted = builder.fsub(row if stored == wide else builder.fpext(row, wide), origin)
-            vectors.append(
-                builder.fptrunc(builder.fmul(shifted, _spread(builder, factor, LANES)), _NARROW.ir)
-            )
-        half, mask = LANES // 2, ir.VectorType(_INDEX, LANES)
-        zips = [mask([low + at // 2 + LANES * (at % 2) for at in range(LANES)]) for low in (0, half)]
-        for _ in range(half.bit_length()):
-            vectors = [
-                builder.shuffle_vector(vectors[at], vectors[at + half], own)
-                for at in range(half)
-                for own in zips
-            ]
-        for at, vector in enumerate(vectors):
-            place = builder.mul(builder.add(first, first.type(at)), first.type(LANES))
-            builder.store(vector, _address(context, builder, out, (rows, place), _NARROW.ir), align=4)
-
-    return types.void(array, starts, types.intp, origins, types.float64, out), emit
-
-
-@_primitive
-def add_product(_: Any, total: Any, a: Any, b: Any) -> tuple[Any, Emit]:
-    """``total + a * b``, fused where the CPU can."""
-
-    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return _call(builder, "fmuladd", total.ir, [*arguments[1:], arguments[0]])
-
-    return total(total, a, b), emit
-
-
-@_primitive
-def sqrt(_: Any, value: Any) -> tuple[Any, Emit]:
-    return value(value), lambda _, builder, __, arguments: _call(builder, "sqrt", value.ir, list(arguments))
-
-
-@_primitive
-def inverse_root(_: Any, value: Any) -> tuple[Any, Emit]:
-    """``1 / sqrt(value)`` of positive, normal float64, within an ulp or two.
-
-    Refining a guess takes a fraction of the time of the CPU's own root and quotient.
+    It loads one contiguous vector for each start and transposes them, which is quicker than gathering.
     """
 
-    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        (square,), kind = arguments, _WIDE.ir
-
-        def refined(guess: Any) -> Any:
-            """Four times the digits, by the series of (1 - miss) ** -1/2."""
-            near = builder.fneg(builder.fmul(square, guess))
-            miss = _call(builder, "fmuladd", kind, [near, guess, kind(1.0)])
-            series = _call(builder, "fmuladd", kind, [miss, kind(5 / 16), kind(3 / 8)])
-            series = _call(builder, "fmuladd", kind, [miss, series, kind(1 / 2)])
-            return _call(builder, "fmuladd", kind, [builder.fmul(miss, guess), series, guess])
-
-        if VECTOR_BYTES == 64:
-            signature = ir.FunctionType(kind, [kind, kind, ir.IntType(8)])
-            rough = cgutils.get_or_insert_function(
-                builder.module, signature, "llvm.x86.avx512.rsqrt14.pd.512"
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array_value, starts_value, first, origins_value, scale_value, out_value = values
+        index, stored = first.type, ir.VectorType(_item_type(array), F32_LANES)
+        doubles = ir.VectorType(ir.DoubleType(), F32_LANES)
+        origin = builder.load(item_pointer(context, builder, origins, origins_value, first, doubles), align=8)
+        rows = []
+        for lane in map(index, range(F32_LANES)):
+            start = builder.load(item_pointer(context, builder, starts, starts_value, lane, index))
+            address = item_pointer(context, builder, array, array_value, builder.add(start, first), stored)
+            rows.append(_shift_and_scale(builder, builder.load(address, align=4), origin, scale_value))
+        for number, column in enumerate(_transpose(builder, rows)):
+            target = builder.mul(builder.add(first, index(number)), index(F32_LANES))
+            builder.store(
+                column, item_pointer(context, builder, out, out_value, target, column.type), align=4
             )
-            return refined(builder.call(rough, [square, square, ir.IntType(8)(-1)]))
+
+    return types.void(array, starts, types.intp, origins, types.float64, out), codegen
+
+
+def _shift_and_scale(builder: Any, items: Any, origins: Any, scale: Any) -> Any:
+    """Emit ``(items - origins) * scale`` in float64, rounded to a vector of float32."""
+    shifted = builder.fsub(
+        items if items.type == origins.type else builder.fpext(items, origins.type), origins
+    )
+    return builder.fptrunc(builder.fmul(shifted, _splat(builder, scale, F32_LANES)), _F32_VECTOR.ir)
+
+
+def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
+    """Emit the transpose of n vectors of n lanes: interleave row i with row i + n/2, log2(n) times."""
+    size, half = len(rows), len(rows) // 2
+    interleavings = [
+        ir.VectorType(_I32, size)([first + lane // 2 + size * (lane % 2) for lane in range(size)])
+        for first in (0, half)
+    ]
+    for _ in range(half.bit_length()):
+        rows = [
+            builder.shuffle_vector(rows[i], rows[i + half], mask)
+            for i in range(half)
+            for mask in interleavings
+        ]
+    return rows
+
+
+@intrinsic
+def inverse_sqrt(_: Any, vector: Any) -> Lowering:
+    """Return ``1 / sqrt(x)`` in each lane, within an ulp or two, for positive, normal float64.
+
+    Refining a guess takes a fraction of the time of the CPU's own square root and division.
+    """
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (x,), doubles = values, _F64_VECTOR.ir
+
+        def refine(guess: Any) -> Any:
+            """Quadruple the correct digits, by the series of (1 - error) ** -1/2."""
+            minus_root = builder.fneg(builder.fmul(x, guess))
+            error = _call_lanewise(builder, "fmuladd", minus_root, guess, doubles(1.0))
+            series = _call_lanewise(builder, "fmuladd", error, doubles(5 / 16), doubles(3 / 8))
+            series = _call_lanewise(builder, "fmuladd", error, series, doubles(1 / 2))
+            return _call_lanewise(builder, "fmuladd", builder.fmul(error, guess), series, guess)
+
+        if VECTOR_BYTES == 64:  # AVX-512 has an instruction that gives 14 bits
+            all_lanes = ir.IntType(8)(-1)
+            return refine(_call(builder, "llvm.x86.avx512.rsqrt14.pd.512", doubles, x, x, all_lanes))
         # Halving the exponent's bits, and negating them, comes within 4%.
-        bits = ir.VectorType(ir.IntType(64), WIDE_LANES)
-        guess = builder.sub(bits(0x5FE6EB50C7B537A9), builder.lshr(builder.bitcast(square, bits), bits(1)))
-        return refined(refined(builder.bitcast(guess, kind)))
+        bits = ir.VectorType(ir.IntType(64), F64_LANES)
+        guess = builder.sub(bits(0x5FE6EB50C7B537A9), builder.lshr(builder.bitcast(x, bits), bits(1)))
+        return refine(refine(builder.bitcast(guess, doubles)))
 
-    return value(value), emit
-
-
-@_primitive
-def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> tuple[Any, Emit]:
-    """``then`` in the lanes where ``a < b``, and ``otherwise`` in the rest."""
-
-    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        compare = builder.icmp_signed if a.whole else builder.fcmp_ordered
-        return builder.select(compare("<", *arguments[:2]), *arguments[2:])
-
-    return then(a, b, then, otherwise), emit
+    return vector(vector), codegen
 
 
-@_primitive
-def not_positive(_: Any, value: Any) -> tuple[Any, Emit]:
-    """An integer whose bit i is set if lane i is zero, negative or NaN."""
+@intrinsic
+def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Lowering:
+    """Return ``then`` in the lanes where ``a < b``, and ``otherwise`` in the rest."""
 
-    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        lanes = builder.fcmp_unordered("<=", arguments[0], ir.Constant(value.ir, None))
-        return builder.zext(builder.bitcast(lanes, ir.IntType(value.ir.count)), ir.IntType(64))
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        compare = builder.icmp_signed if a.is_integer else builder.fcmp_ordered
+        return builder.select(compare("<", values[0], values[1]), values[2], values[3])
 
-    return types.int64(value), emit
-
-
-def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
-    @_primitive
-    def apply(_: Any, a: Any, b: Any) -> tuple[Any, Emit]:
-        name = instruction if a.whole else f"f{instruction}"
-        return a(a, b), lambda _, builder, __, arguments: getattr(builder, name)(*arguments)
-
-    def choose(a, b):  # type: ignore[no-untyped-def]  # numba requires the lambda's very signature
-        return (lambda a, b: apply(a, b)) if isinstance(a, _Vector) and a == b else None
-
-    overload(operation)(choose)
+    return then(a, b, then, otherwise), codegen
 
 
-_define(operator.add, "add")
-_define(operator.sub, "sub")
-_define(operator.mul, "mul")
-_define(operator.truediv, "div")  # of floats only
+@intrinsic
+def not_positive_mask(_: Any, vector: Any) -> Lowering:
+    """Return an integer whose bit i is set if lane i is zero, negative or NaN."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = builder.fcmp_unordered("<=", values[0], ir.Constant(vector.ir, None))
+        return builder.zext(builder.bitcast(lanes, ir.IntType(vector.ir.count)), ir.IntType(64))
+
+    return types.int64(vector), codegen
+
+
+def _overload_operator(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+    """Make ``operation`` on two vectors of one type emit LLVM's ``instruction``, or its form for floats."""
+
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Lowering:
+        name = instruction if a.is_integer else f"f{instruction}"
+        return a(a, b), lambda context, builder, signature, values: getattr(builder, name)(*values)
+
+    @overload(operation)
+    def implementation(a, b):  # type: ignore[no-untyped-def]  # numba requires the lambda's very signature
+        return (lambda a, b: apply(a, b)) if isinstance(a, _VectorType) and a == b else None
+
+
+_overload_operator(operator.add, "add")
+_overload_operator(operator.sub, "sub")
+_overload_operator(operator.mul, "mul")
+_overload_operator(operator.truediv, "div")  # of floats only

@@ -22,14 +22,14 @@ import numpy as np
 
 from mpimr._jit import array, compile_kernel, helper
 from mpimr._simd import (
-    LANES,
-    WIDE_LANES,
-    aligned,
+    F32_LANES,
+    F64_LANES,
+    aligned_zeros,
     gather,
-    gather_square,
+    gather_tile,
     load,
-    load_wide,
-    not_positive,
+    load_as_f64,
+    not_positive_mask,
     store,
 )
 from mpimr.apps._kmeans.screen import ROUNDING, screen_by_differences, screen_by_products, tabulate
@@ -99,10 +99,10 @@ def _find_doubtful(
     """Shrink the margins of ``start:stop``, and append the points that have none left to ``rows[:count]``."""
     for i in range(np.uint64(start), np.uint64(stop)):  # unsigned, so that numba need not wrap indices
         margins[i] = (margins[i] - losses[np.uint32(labels[i])]) * np.float32(1 - 4 * ROUNDING)
-    whole = stop - (stop - start) % LANES
-    for first in range(start, whole, LANES):
-        spent = not_positive(load(margins, first))
-        for lane in range(LANES if spent else 0):  # without a branch, which could not be predicted
+    whole = stop - (stop - start) % F32_LANES
+    for first in range(start, whole, F32_LANES):
+        spent = not_positive_mask(load(margins, first))
+        for lane in range(F32_LANES if spent else 0):  # without a branch, which could not be predicted
             rows[np.uint64(count)] = first + lane
             count += (spent >> lane) & 1
     for row in range(whole, stop):
@@ -133,20 +133,20 @@ def _accumulate(
     count of the first such lane. The last few points have nothing to run into, and go one by one.
     """
     width, padded = points.shape[1], sums.shape[1]
-    last = padded - WIDE_LANES
-    safe = max(start, min(stop, len(points) - WIDE_LANES))
+    last = padded - F64_LANES
+    safe = max(start, min(stop, len(points) - F64_LANES))
     last_keep, last_shift = load(keep, last), load(shift, last)
     for i in range(start, safe):
         row = labels[i] * padded
         store(
             sums,
             row + last,
-            load(sums, row + last) + (load_wide(points, i * width + last) * last_keep + last_shift),
+            load(sums, row + last) + (load_as_f64(points, i * width + last) * last_keep + last_shift),
         )
         f = 0
         while f < last:
-            store(sums, row + f, load(sums, row + f) + (load_wide(points, i * width + f) + load(shift, f)))
-            f += WIDE_LANES
+            store(sums, row + f, load(sums, row + f) + (load_as_f64(points, i * width + f) + load(shift, f)))
+            f += F64_LANES
     for i in range(safe, stop):
         for f in range(width):
             sums[labels[i], f] += points[i, f] + shift[f]
@@ -170,8 +170,8 @@ def _assign(
     then padding. Points are added in their order, so the sums do not depend on the margins.
     """
     count, width = points.shape
-    padded = (width // WIDE_LANES + 1) * WIDE_LANES
-    sums: Array = aligned(len(centers) * summing * padded, np.float64).reshape(-1, padded)
+    padded = (width // F64_LANES + 1) * F64_LANES
+    sums: Array = aligned_zeros(len(centers) * summing * padded, np.float64).reshape(-1, padded)
     shift, keep = np.zeros(padded), np.zeros(padded)
     for f in range(width):
         shift[f], keep[f] = -origin[f], 1
@@ -179,27 +179,27 @@ def _assign(
 
     losses = _losses(centers, previous, scale)
     table = tabulate(centers, middle, scale)
-    chunk = max(_CHUNK_ITEMS // width, 16 * LANES)
-    doubtful = np.empty(chunk + LANES, np.int64)
-    tile = aligned(width * LANES, np.float32).reshape(width, LANES)
-    found = np.empty((2, LANES), np.float32)
-    starts = np.empty(LANES, np.int64)
+    chunk = max(_CHUNK_ITEMS // width, 16 * F32_LANES)
+    doubtful = np.empty(chunk + F32_LANES, np.int64)
+    tile = aligned_zeros(width * F32_LANES, np.float32).reshape(width, F32_LANES)
+    found = np.empty((2, F32_LANES), np.float32)
+    starts = np.empty(F32_LANES, np.int64)
     waiting = summed = 0
     for start in range(0, count, chunk):
         stop = min(start + chunk, count)
         waiting = _find_doubtful(start, stop, labels, margins, losses, doubtful, waiting)
         # Only full tiles are screened, but for the last. The points left over wait for the next chunk.
-        ready = waiting if stop == count else waiting - waiting % LANES
-        for first in range(0, ready, LANES):
-            lanes = min(LANES, ready - first)
-            for lane in range(LANES):
+        ready = waiting if stop == count else waiting - waiting % F32_LANES
+        for first in range(0, ready, F32_LANES):
+            lanes = min(F32_LANES, ready - first)
+            for lane in range(F32_LANES):
                 starts[lane] = doubtful[first + min(lane, lanes - 1)] * width
-            for f in range(0, width - LANES + 1, LANES):
-                gather_square(points, starts, f, middle, scale, tile)
-            for f in range(width - width % LANES, width):
-                store(tile, f * LANES, gather(points, starts, f, middle[f], scale))
+            for f in range(0, width - F32_LANES + 1, F32_LANES):
+                gather_tile(points, starts, f, middle, scale, tile)
+            for f in range(width - width % F32_LANES, width):
+                store(tile, f * F32_LANES, gather(points, starts, f, middle[f], scale))
             screen_by_products(tile, table, found, points, starts[-1] + width)
-            unproven = not_positive(load(found, LANES))
+            unproven = not_positive_mask(load(found, F32_LANES))
             if unproven & (unproven - 1):  # more than one
                 screen_by_differences(tile, table, found)
             for lane in range(lanes):

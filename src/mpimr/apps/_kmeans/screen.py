@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mpimr._jit import helper
-from mpimr._simd import LANES, VECTOR_BYTES, add_product, if_less, load, prefetch, splat, sqrt, store
+from mpimr._simd import F32_LANES, VECTOR_BYTES, add_product, load, prefetch, splat, sqrt, store, where_less
 from mpimr.apps._kmeans.space import Array
 
 ROUNDING = 2.0**-24  # of one float32 operation, relative
@@ -48,7 +48,7 @@ def screen_by_products(tile: Array, table: Array, found: Array, points: Array, a
     """
     width = len(tile)
     line = 64 // points.itemsize
-    lines = min(2 * LANES * width // (line * len(table)) + 1, width)
+    lines = min(2 * F32_LANES * width // (line * len(table)) + 1, width)
     best = second = splat(_FAR)
     label = splat(0)
     for group in range(len(table)):
@@ -57,7 +57,7 @@ def screen_by_products(tile: Array, table: Array, found: Array, points: Array, a
             ahead += line
         low, high = _four(table, group, width, 0), _four(table, group, width, _GROUP - 4)
         for f in range(width):
-            x = load(tile, f * LANES)
+            x = load(tile, f * F32_LANES)
             low = _plus(low, x, _four(table, group, f, 0))
             if _GROUP > 4:
                 high = _plus(high, x, _four(table, group, f, 4))
@@ -79,7 +79,7 @@ def screen_by_differences(tile: Array, table: Array, found: Array) -> None:
         total = splat(0)
         for f in range(width):
             difference = add_product(
-                load(tile, f * LANES), splat(table[j // _GROUP, f, j % _GROUP]), splat(0.5)
+                load(tile, f * F32_LANES), splat(table[j // _GROUP, f, j % _GROUP]), splat(0.5)
             )
             total = add_product(total, difference, difference)
         best, second, label = _rank(total, j, best, second, label)
@@ -108,11 +108,11 @@ def _rank_four(distances: Any, index: int, best: Any, second: Any, label: Any) -
 
 @helper
 def _rank(distance: Any, index: int, best: Any, second: Any, label: Any) -> tuple[Any, Any, Any]:
-    loser = if_less(best, distance, distance, best)
+    loser = where_less(best, distance, distance, best)
     return (
-        if_less(distance, best, distance, best),
-        if_less(loser, second, loser, second),
-        if_less(distance, best, splat(index), label),
+        where_less(distance, best, distance, best),
+        where_less(loser, second, loser, second),
+        where_less(distance, best, splat(index), label),
     )
 
 
@@ -120,7 +120,7 @@ def _rank(distance: Any, index: int, best: Any, second: Any, label: Any) -> tupl
 def _squared_norms(tile: Array) -> Any:
     norm = splat(0)
     for f in range(len(tile)):
-        norm = add_product(norm, load(tile, f * LANES), load(tile, f * LANES))
+        norm = add_product(norm, load(tile, f * F32_LANES), load(tile, f * F32_LANES))
     return norm
 
 
@@ -134,4 +134,4 @@ def _conclude(best: Any, second: Any, label: Any, norm: Any, width: int, found: 
     near, far = sqrt(best), sqrt(second)
     error = (near + far) * splat((width + 16) * ROUNDING) + sqrt(norm) * splat(5 * ROUNDING)
     store(found, 0, label)
-    store(found, LANES, far - near - error - splat(width * 1e-18))
+    store(found, F32_LANES, far - near - error - splat(width * 1e-18))

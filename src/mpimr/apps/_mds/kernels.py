@@ -12,17 +12,17 @@ import numpy as np
 
 from mpimr._jit import array, compile_kernel, helper
 from mpimr._simd import (
-    WIDE_LANES,
+    F64_LANES,
     add_product,
-    aligned,
-    if_less,
-    inverse_root,
+    aligned_zeros,
+    inverse_sqrt,
     lane_sum,
     load,
-    load_wide,
+    load_as_f64,
     prefetch,
     splat_like,
     store,
+    where_less,
 )
 
 _TRACE = 1e-300  # added to each squared distance, so that points in one place pull each other by zero
@@ -42,7 +42,7 @@ def _other_squares(axes: Any, axis: int, row: int, out: Any) -> None:
     """For two rows, the squared distances along all axes but these three."""
     width = axes.shape[1]
     for own in range(2):
-        for j in range(row // WIDE_LANES * WIDE_LANES, width, WIDE_LANES):
+        for j in range(row // F64_LANES * F64_LANES, width, F64_LANES):
             square = splat_like(axes, _TRACE)
             for other in range(len(axes)):
                 if not axis <= other < axis + 3:
@@ -58,12 +58,12 @@ def _pairs(
     """One item against a vector of others. Returns offsets and pull, and the new stress and spread."""
     dx, dy, dz = others[0] - own[0], others[1] - own[1], others[2] - own[2]
     square = add_product(add_product(add_product(square, dx, dx), dy, dy), dz, dz)
-    inverse = if_less(wanted, zero, zero, inverse_root(square))
-    error = if_less(wanted, zero, zero, square * inverse - wanted)
+    inverse = where_less(wanted, zero, zero, inverse_sqrt(square))
+    error = where_less(wanted, zero, zero, square * inverse - wanted)
     if weights is None:
-        pull, scaled, square = wanted * inverse, error, if_less(wanted, zero, zero, square)
+        pull, scaled, square = wanted * inverse, error, where_less(wanted, zero, zero, square)
     else:
-        weight = load_wide(weights, at)
+        weight = load_as_f64(weights, at)
         pull, scaled, square = weight * wanted * inverse, weight * error, weight * square
     return (dx, dy, dz, pull), (add_product(totals[0], scaled, error), totals[1] + square)
 
@@ -83,12 +83,12 @@ def _two_rows(cells: Any, weights: Any, row: int, axis: int, axes: Any, sums: An
     one, two = _place(axes, axis, row), _place(axes, axis, row + 1)
     totals = zero, zero
     on_one = on_two = (zero, zero, zero)
-    for j in range((row + 1) // WIDE_LANES * WIDE_LANES, width, WIDE_LANES):
+    for j in range((row + 1) // F64_LANES * F64_LANES, width, F64_LANES):
         prefetch(cells, upper + 2 * width + j)  # the next two rows
         prefetch(cells, lower + 2 * width + j)
         others = load(axes, a + j), load(axes, b + j), load(axes, c + j)
         squares = (trace, trace) if rest is None else (load(rest, j), load(rest, width + j))
-        wanted = load_wide(cells, upper + j), load_wide(cells, lower + j)
+        wanted = load_as_f64(cells, upper + j), load_as_f64(cells, lower + j)
         first, totals = _pairs(one, others, squares[0], wanted[0], weights, upper + j, zero, totals)
         second, totals = _pairs(two, others, squares[1], wanted[1], weights, lower + j, zero, totals)
         on_one, on_two = _plus(on_one, first), _plus(on_two, second)
@@ -104,7 +104,7 @@ def _two_rows(cells: Any, weights: Any, row: int, axis: int, axes: Any, sums: An
 
 @helper
 def _aligned(rows: int, width: int) -> Any:
-    return aligned(rows * width, np.float64).reshape(rows, width)
+    return aligned_zeros(rows * width, np.float64).reshape(rows, width)
 
 
 def _pass(cells: Any, weights: Any, first: int, all_axes: Any, scale: float, out: Any) -> tuple[float, float]:

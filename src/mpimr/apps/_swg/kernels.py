@@ -15,14 +15,14 @@ import numpy as np
 from mpimr._jit import array, compile_kernel, helper
 from mpimr._simd import (
     VECTOR_BYTES,
-    aligned,
-    if_less,
+    aligned_zeros,
     load,
     maximum,
-    minus_to_zero,
     prefetch,
+    saturating_subtract,
     splat_like,
     store,
+    where_less,
 )
 
 NARROW_LANES, WIDE_LANES = VECTOR_BYTES // 2, VECTOR_BYTES // 4
@@ -89,12 +89,12 @@ def _fill(a: Any, profile: Any, width: int, costs: Any, gaps: Any, edges: Any, c
                 up = load(gaps, j)
                 score = maximum(diagonal + load(profile, scores + j), up)
                 # A gap across and then down scores as one down and then across, so this can omit left.
-                opened = minus_to_zero(score, opening)
+                opened = saturating_subtract(score, opening)
                 highest = maximum(highest, score)
                 diagonal = load(cells, above + j)
                 store(cells, here + j, maximum(score, left))
-                store(gaps, j, maximum(minus_to_zero(up, extending), opened))
-                left = maximum(minus_to_zero(left, extending), opened)
+                store(gaps, j, maximum(saturating_subtract(up, extending), opened))
+                left = maximum(saturating_subtract(left, extending), opened)
             store(edges, 2 * i * lanes, left)
             store(edges, (2 * i + 1) * lanes, highest)
 
@@ -113,10 +113,10 @@ def _by_tracing(
 ) -> None:
     """Fill ``out`` with distances and scores, by row and column. ``cells`` has room for the largest table."""
     lanes, stride = NARROW_LANES, (width + 1) * NARROW_LANES
-    profile = aligned(len(table) * width * lanes, np.int16)
+    profile = aligned_zeros(len(table) * width * lanes, np.int16)
     _profile(codes, starts, columns, table, width, lanes, profile)
-    gaps, ends = aligned(width * lanes, np.int16), np.empty(2 * lanes, np.int16)
-    edges = aligned(2 * ((starts[rows + 1] - starts[rows]).max() + 1) * lanes, np.int16)
+    gaps, ends = aligned_zeros(width * lanes, np.int16), np.empty(2 * lanes, np.int16)
+    edges = aligned_zeros(2 * ((starts[rows + 1] - starts[rows]).max() + 1) * lanes, np.int16)
     costs = gap_open, gap_extend, max(table.max(), 0)
     cells[:stride] = 0
     for row in range(len(rows)):
@@ -125,7 +125,7 @@ def _by_tracing(
         best = best_row = splat_like(gaps, 0)
         for i in range(1, len(a) + 1):
             highest = load(edges, (2 * i + 1) * lanes)
-            best_row = if_less(best, highest, splat_like(gaps, i), best_row)
+            best_row = where_less(best, highest, splat_like(gaps, i), best_row)
             best = maximum(best, highest)
         store(ends, 0, best)
         store(ends, lanes, best_row)
@@ -142,8 +142,8 @@ def _by_tracing(
 @helper
 def _better(ours: Any, theirs: Any) -> Any:
     """In each lane, the (score, identities, length) with the higher score; ``ours`` in a tie."""
-    same = if_less(ours[0], theirs[0], theirs[1], ours[1])
-    return maximum(ours[0], theirs[0]), same, if_less(ours[0], theirs[0], theirs[2], ours[2])
+    same = where_less(ours[0], theirs[0], theirs[1], ours[1])
+    return maximum(ours[0], theirs[0]), same, where_less(ours[0], theirs[0], theirs[2], ours[2])
 
 
 def _by_carrying(

@@ -38,7 +38,7 @@ def _scan(text: Any, sieve: Any, out: Any, learn: bool) -> int:
         start, mixed, run = at, np.uint64(0), 8
         while run == 8:
             word = swar.load(text, at)
-            run = swar.first(swar.between(word, 10, 10))
+            run = swar.first_selected(swar.between(word, 10, 10))
             mixed ^= swar.leading(word, run)
             mixed = (mixed ^ mixed >> np.uint64(32)) * _MULTIPLIER
             at += run

@@ -75,13 +75,13 @@ def _scan(text: Any, at: int, classes: Any, ascii: bool, short: Any, long: Any, 
     end, shorts, longs, others = len(text) - len(swar.PADDING), 0, 0, 0
     while at < end and shorts < len(short) and longs < len(long) and others < len(spans):
         word = swar.load(text, at)
-        skipped = swar.first(_letters(word) | word & swar.TOPS)
+        skipped = swar.first_selected(_letters(word) | word & swar.TOP_BITS)
         at += skipped
         if skipped == 8:
             continue
         start = at
         while True:
-            run = swar.first(~_letters(swar.load(text, at)) & swar.TOPS)
+            run = swar.first_selected(~_letters(swar.load(text, at)) & swar.TOP_BITS)
             at += run
             if run == 8:
                 continue
