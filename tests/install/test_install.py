@@ -38,7 +38,7 @@ def wheel_in(folder):
     source = {
         str(path.relative_to(ROOT / "src"))
         for path in (ROOT / "src").rglob("*")
-        if path.suffix in (".py", ".txt")
+        if path.suffix in (".py", ".pyi", ".txt")
     }
     assert source | {"mpimr/py.typed", f"mpimr-{mpimr.__version__}.dist-info/licenses/LICENSE"} <= names
     return wheel.as_uri()
