@@ -1,20 +1,25 @@
-"""The exceptions that mpimr raises, shared by every layer."""
+"""The exceptions that mpimr raises, and the checks of arguments that every layer shares."""
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from mpimr._text import printable
 
+# How a message writes an argument, given its name and its value in Python's notation ("" for none).
+Spelling = Callable[[str, str], str]
 
-# Marks an argument within a message: its name, and the value that is suggested for it.
+# Three characters of Unicode's private use area mark an argument in a message: its name, then its value.
 _ARGUMENT = re.compile("\ue000([^\ue001]*)\ue001([^\ue002]*)\ue002")
 _MAX_MESSAGE_CHARACTERS = 1900
 
+SUSPENDED_STATUS = 75  # EX_TEMPFAIL
+
 
 def argument(name: str, value: object = None) -> str:
-    """Mark an argument in the message of an ``InputError``, so that the command line can name its option.
+    """Mark an argument in an ``InputError``, a note or a warning, so that a command can name its option.
 
     ``argument("max_iter")`` is shown as ``max_iter`` or ``--max-iter``, and ``argument("errors", "replace")``
     as ``errors="replace"`` or ``--errors replace``.
@@ -28,13 +33,51 @@ def as_keyword(name: str, value: str) -> str:
     return f"{name}={value}" if value else name
 
 
-def spell_arguments(template: str, spell: Callable[[str, str], str] = as_keyword) -> str:
-    """Return a message in which ``spell(name, value)`` stands for each marked argument."""
-    return printable(_ARGUMENT.sub(lambda marked: spell(*marked.groups()), template))
+_spellings: list[Spelling] = [as_keyword]  # a stack; the last is in force
+
+
+def current_spelling() -> Spelling:
+    """Return the spelling that is in force in this process."""
+    return _spellings[-1]
+
+
+@contextmanager
+def using_spelling(spelling: Spelling) -> Iterator[None]:
+    """Within this block, write the marked arguments of new errors, notes and warnings by ``spelling``."""
+    _spellings.append(spelling)
+    try:
+        yield
+    finally:
+        _spellings.pop()
+
+
+def spell_arguments(template: str) -> str:
+    """Return a message as the user sees it: its marked arguments spelled, and control characters escaped."""
+    return printable(_ARGUMENT.sub(lambda marked: current_spelling()(*marked.groups()), template))
 
 
 class InputError(ValueError):
-    """An input file or an argument is unusable. The message is one line: where, and why."""
+    """An input file or an argument is unusable.
+
+    The message is one line, which gives the place, the cause and, where there is one, the remedy. If a
+    task raises an ``InputError`` on a worker, the driver raises it too, and not a ``TaskError``. The
+    ``mpimr`` command prints the message and exits with status 2.
+
+    Parameters
+    ----------
+    message : str, optional
+        What is wrong. Control characters are escaped, and the middle of a very long message is cut.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     try:
+    ...         mr.cache(mpimr.io.table("absent.csv"))
+    ...     except mpimr.InputError as error:
+    ...         print(error)
+    absent.csv: no such file...
+    """
 
     __module__ = "mpimr"
 
@@ -42,18 +85,52 @@ class InputError(ValueError):
         template = message._template if isinstance(message, InputError) else str(message)
         if len(template) > _MAX_MESSAGE_CHARACTERS:  # it may hold paths and names of any length
             template = f"{template[:1200]} ... {template[-600:]}"
-        self._template: str = template
+        self._template: str = template  # keeps its marks, so that another process can spell them its way
         super().__init__(spell_arguments(template))
 
 
 class MpimrWarning(UserWarning):
-    """The category of mpimr's warnings."""
+    """The category of mpimr's warnings.
+
+    A warning is printed on standard error as one line that starts with ``mpimr: warning:``. Use the filters
+    of the standard ``warnings`` module to hide these warnings, or to turn them into exceptions.
+
+    Examples
+    --------
+    Make every warning of mpimr an error:
+
+    >>> import warnings
+    >>> import mpimr
+    >>> with warnings.catch_warnings(), mpimr.start(workers=0) as mr:
+    ...     warnings.simplefilter("error", mpimr.MpimrWarning)
+    ...     try:
+    ...         mr.warn("the sample is small")
+    ...     except mpimr.MpimrWarning as warning:
+    ...         print(warning)
+    the sample is small
+    """
 
     __module__ = "mpimr"
 
 
 class LaunchError(RuntimeError):
-    """The ranks could not be started, or ended without finishing the run."""
+    """The ranks could not be started, or they ended before the run was finished.
+
+    Usual causes are a missing MPI library, a launcher that belongs to another MPI library, and a rank that
+    was killed for lack of memory. ``mpimr doctor`` checks for the first two. The ``mpimr`` command prints
+    the message and exits with status 1.
+
+    Examples
+    --------
+    Fall back on a single process where no ranks can be started:
+
+    >>> import mpimr
+    >>> def run_anywhere(main):
+    ...     try:
+    ...         return mpimr.run(main)
+    ...     except mpimr.LaunchError:
+    ...         return mpimr.run(main, workers=0)
+    """
 
     __module__ = "mpimr"
 
@@ -66,9 +143,6 @@ class RankLostError(LaunchError):
         self.suspect = suspect
 
 
-SUSPENDED_STATUS = 75  # EX_TEMPFAIL
-
-
 class Suspended(SystemExit):
     """Ends a run that was warned of its time limit, once it has saved its state."""
 
@@ -77,14 +151,49 @@ class Suspended(SystemExit):
 
 
 class DiskError(OSError):
-    """A worker's disk let mpimr down. No user code is at fault, so the driver raises a plain ``OSError``."""
+    """A worker could not use its disk. No user code is at fault, so the driver raises a plain ``OSError``."""
 
 
 class TaskError(RuntimeError):
-    """User code failed on a worker. The exception's traceback continues into that code.
+    """A function of the user's raised an exception on a worker.
 
-    ``partition`` is the index of the partition and ``source`` its file; either is ``None`` where
-    there is none. ``remote_traceback`` is the text that the worker on ``rank`` would have printed.
+    The driver raises ``TaskError`` from the call that ran the function, such as ``Dataset.map``. Its
+    traceback continues into the code that failed, and its ``__cause__`` is the exception that the task
+    raised. The workers and their data are intact, so ``main`` may catch the error and go on.
+
+    Parameters
+    ----------
+    message : str
+        Names the task, its rank and its exception.
+    partition : int, optional
+        The index of the partition that the task was working on.
+    source : str, optional
+        The file that this partition was read from.
+    rank : int, default 0
+        The rank on which the task ran.
+    remote_traceback : str, optional
+        The traceback, as text.
+
+    Attributes
+    ----------
+    partition : int or None
+        The index of the partition, or ``None`` for a task that has none, as in ``Driver.on_workers``.
+    source : str or None
+        The file that the partition was read from, or ``None`` if it came from no file.
+    rank : int
+        The rank on which the task ran. It is 0 with ``workers=0``.
+    remote_traceback : str
+        The traceback as the worker would have printed it.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     try:
+    ...         mr.cache([4, 2, 0]).map(lambda number: 1 / number)
+    ...     except mpimr.TaskError as error:
+    ...         print(error.partition, error.remote_traceback.splitlines()[-1])
+    2 ZeroDivisionError: division by zero
     """
 
     __module__ = "mpimr"
@@ -112,6 +221,7 @@ def whole_number(name: str, value: Any, least: int) -> int:
 
 
 def check_tolerance(tol: float) -> None:
+    """Raise ``InputError`` unless ``tol`` is a finite number, and not negative."""
     if not 0 <= tol < float("inf"):
         raise InputError(f"{argument('tol')} must be zero or a positive number, not {tol}")
 
@@ -119,7 +229,11 @@ def check_tolerance(tol: float) -> None:
 def byte_count(name: str, value: Any) -> int:
     """Return the argument ``name``, a number of bytes or a text such as ``"200MB"``, as an ``int``."""
     found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d\d?)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
-    count = float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ") if found else 0
+    count = 0.0
+    if found:
+        number, prefix, binary = found.groups()
+        exponent = "kmgt".index(prefix) + 1 if prefix else 0
+        count = float(number) * (1024 if binary else 1000) ** exponent
     if count < 1000:  # a bare 200 was surely meant as megabytes
         raise InputError(
             f"{argument(name)} must be a size of at least 1kB, such as 200MB or 4GiB, not {value!r}"

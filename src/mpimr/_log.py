@@ -1,14 +1,14 @@
 """Notes and warnings for the user, through the standard ``logging`` and ``warnings`` modules.
 
-Both appear on standard error by default, as one line that starts with ``mpimr:``.
+Both appear on standard error by default, as one line that starts with ``mpimr:``. Like the message of an
+``InputError``, theirs may name arguments by ``mpimr._errors.argument``.
 """
 
 import logging
 import sys
 import warnings
 
-from mpimr._errors import MpimrWarning
-from mpimr._text import printable
+from mpimr._errors import MpimrWarning, spell_arguments
 
 
 class _StandardErrorHandler(logging.Handler):
@@ -27,7 +27,7 @@ if logger.level == logging.NOTSET:
 
 def note(message: str) -> None:
     """Log ``message`` to the ``mpimr`` logger, at the level INFO."""
-    logger.info("%s", printable(message))
+    logger.info("%s", spell_arguments(message))
 
 
 def warn(message: str) -> None:
@@ -36,14 +36,14 @@ def warn(message: str) -> None:
     The warning is about the user's data or run, so it is shown without a line of mpimr's source.
     """
     usual_format = warnings.formatwarning
-    warnings.formatwarning = _one_line
+    warnings.formatwarning = _format_as_one_line
     try:
-        warnings.warn_explicit(printable(message), MpimrWarning, "mpimr", 0, "mpimr")
+        warnings.warn_explicit(spell_arguments(message), MpimrWarning, "mpimr", 0, "mpimr")
     finally:
         warnings.formatwarning = usual_format
 
 
-def _one_line(
+def _format_as_one_line(
     message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
 ) -> str:
     return f"mpimr: warning: {message}\n"

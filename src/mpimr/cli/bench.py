@@ -10,6 +10,7 @@ import mpimr
 from mpimr._errors import byte_count
 from mpimr.bench.names import BENCHMARKS, SCHEMES, SHARES, SIZES
 from mpimr.cli import options, scaling
+from mpimr.cli.command import OptionNamingCommand
 from mpimr.cli.reports import Counts, Repeats, Report, Wanted, deliver, worker_counts
 from mpimr.cli.running import PoolSize
 from mpimr.launch.environment import is_first_rank
@@ -22,7 +23,7 @@ app = Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Measure a job's scaling, and the share schemes."
 )
 for _command in scaling.scaling, scaling.predict:
-    app.command(context_settings={"ignore_unknown_options": True})(_command)
+    app.command(cls=OptionNamingCommand, context_settings={"ignore_unknown_options": True})(_command)
 
 Names = Annotated[
     list[str] | None, Argument(metavar="[BENCHMARK]...", help=f"Of {', '.join(BENCHMARKS)}.  [default: all]")
@@ -39,7 +40,7 @@ Seed = Annotated[int, Option(metavar="N", min=0, help="The seed of the input.")]
 _MODEL_WORKERS = 4, 16, 64
 
 
-@app.command()
+@app.command(cls=OptionNamingCommand)
 def share(
     names: Names = None,
     workers: Counts = None,
@@ -71,7 +72,7 @@ def share(
         raise Exit(1)
 
 
-@app.command()
+@app.command(cls=OptionNamingCommand)
 def model(
     names: Names = None,
     size: Annotated[
@@ -99,7 +100,7 @@ def model(
     )
 
 
-@app.command()
+@app.command(cls=OptionNamingCommand)
 def generate(
     folder: Annotated[str, Argument(metavar="DIR", help="Where to put the input.")],
     names: Names = None,

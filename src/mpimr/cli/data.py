@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 
 from mpimr import staging
 from mpimr.cli import options
+from mpimr.cli.command import OptionNamingCommand
 from mpimr.launch.environment import is_rank
 
 app = Typer(
@@ -30,7 +31,7 @@ AlsoListed = Annotated[
 ]
 
 
-@app.command()
+@app.command(cls=OptionNamingCommand)
 def mkdir(
     folder: Name, root: Root = None, as_json: options.Json = False, quiet: options.Quiet = False
 ) -> None:
@@ -38,7 +39,7 @@ def mkdir(
     _run("mkdir", root, folder, as_json, quiet)
 
 
-@app.command()
+@app.command(cls=OptionNamingCommand)
 def rmdir(
     folder: Name, root: Root = None, as_json: options.Json = False, quiet: options.Quiet = False
 ) -> None:
@@ -46,7 +47,7 @@ def rmdir(
     _run("rmdir", root, folder, as_json, quiet)
 
 
-@app.command()
+@app.command(cls=OptionNamingCommand)
 def put(
     sources: Sources,
     folder: Name,
@@ -61,7 +62,7 @@ def put(
     _run("put", root, folder, as_json, quiet, sources=sources, replicas=replicas, force=force, output=output)
 
 
-@app.command()
+@app.command(cls=OptionNamingCommand)
 def putall(
     sources: Sources,
     folder: Name,
@@ -75,7 +76,7 @@ def putall(
     _run("put", root, folder, as_json, quiet, sources=sources, replicas=None, force=force, output=output)
 
 
-@app.command()
+@app.command(cls=OptionNamingCommand)
 def collect(
     folder: Name,
     destination: Annotated[str, Argument(metavar="DESTINATION", help="A folder on rank 0's host.")],
@@ -90,7 +91,7 @@ def collect(
     _run("collect", root, folder, as_json, quiet, destination=destination)
 
 
-@app.command("partition-file")
+@app.command("partition-file", cls=OptionNamingCommand)
 def partition_file(
     folder: Name,
     output: Annotated[str, Option("--output", "-o", metavar="FILE.pf", help="The file to write.")],

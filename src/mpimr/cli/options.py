@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import mpimr
+from mpimr._errors import current_spelling, using_spelling
 from mpimr._text import printable
 from mpimr.cli.groups import option_group
 
@@ -92,8 +93,14 @@ def table(paths: list[str], selection: Group, layout: Group) -> Group:
 
 def run_job(job: Callable[[Any], Any], running: dict[str, Any], show: Callable[[Any], str]) -> None:
     """Run ``job`` with these arguments of ``mpimr.run``, and print the summary that it returns."""
+    spelling = current_spelling()
+
+    def main(mr: Any) -> Any:
+        with using_spelling(spelling):  # rank 0 may be another process
+            return job(mr)
+
     with reporting_disk_errors():
-        summary = mpimr.run(job, **running)
+        summary = mpimr.run(main, **running)
         if summary is not None:
             text, encoding = (
                 "\n".join(map(printable, show(summary).split("\n"))),
