@@ -15,10 +15,11 @@ PYTEST := $(BIN)/python -m pytest $(QUICK)
 # Most installed modules are never imported, so each is compiled on first use. That must be kept, since the
 # tests start hundreds of ranks.
 INSTALLER := $(if $(UV),$(UV) pip install --python $(BIN)/python,$(BIN)/python -m pip install --no-compile)
-INSTALL := $(INSTALLER) --quiet --editable
+INSTALL := $(INSTALLER) --quiet $(CONSTRAINTS:%=--constraint %) --editable
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-plain test-launches test-inside test-ranks test-mpich
+.PHONY: test-lowest test-versions test-aarch64
 .PHONY: test-cluster test-install lint reference bench clean
 
 install: $(VENV)/.base
@@ -50,6 +51,27 @@ test-ranks: $(VENV)/.test
 test-mpich:
 	$(MAKE) test-ranks MPI=mpich
 
+# The tests in which the version of Python or of a library is most likely to make a difference.
+VERSIONS_PLAIN := not (csv_module or damaged_text or within_quotes or public_tables or every_split or test_edge_lists)
+VERSIONS_LAUNCHES := cells or module_beside_it or compiled_functions or exception_in_main or the_json or gets_a_bar
+test-versions: $(VENV)/.test
+	$(PYTEST) -m "not mpi and not ranks" -k "$(VERSIONS_PLAIN)" tests/io tests/cli/test_inert.py tests/checkpoint
+	$(PYTEST) -m ranks -k "$(VERSIONS_LAUNCHES)" tests/launch tests/cli
+	$(BIN)/python tests/on_ranks.py 3 -- $(QUICK) tests/api tests/comm tests/serialize tests/driver/test_failures.py
+	$(BIN)/python tests/every_kernel.py $(QUICK)
+
+# The oldest Python, with every package at exactly the lower bound that pyproject.toml declares.
+test-lowest: build/python3.11/bin/python build/lowest.txt
+	$(MAKE) $(if $(ALL),test,test-versions) VENV=.venv-lowest PYTHON=$< CONSTRAINTS=build/lowest.txt
+
+# test-python3.12, test-python3.13 and test-python3.14.
+test-python%: build/python%/bin/python
+	$(MAKE) $(if $(ALL),test,test-versions) VENV=.venv-python$* PYTHON=$<
+
+# Every compiled kernel, under emulation. The script says what it needs.
+test-aarch64:
+	UV=$(UV) tests/aarch64.sh tests/every_kernel.py $(QUICK)
+
 # Needs root, and the packages that .ci/run names. SLURM and the hosts go with the private namespaces.
 test-cluster: $(VENV)/.test
 	timeout 900 $(BIN)/python tests/hosts.py 3 --login -- $(BIN)/python -m pytest tests/cluster
@@ -72,6 +94,16 @@ bench: $(VENV)/.bench $(VENV)/.test
 
 clean:
 	rm -rf build .venv .venv-*
+
+build/lowest.txt: pyproject.toml
+	mkdir -p build
+	grep -oE '[[:alnum:]_.-]+>=[0-9.]+' $< | sed 's/>=/==/' >$@
+
+# A version of Python comes from PATH, or else from conda-forge.
+.PRECIOUS: build/python%/bin/python
+build/python%/bin/python:
+	python$* -m venv --without-pip build/python$* 2>/dev/null \
+		|| micromamba create -qy -p $(CURDIR)/build/python$* --override-channels -c conda-forge python=$*
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 import os
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from harness import ROOT
@@ -13,6 +14,8 @@ settings.load_profile("seeded")
 
 SHARED = Path(os.environ.get("MPIMR_TEST_DATA", ROOT.parent / "shared" / "data"))
 LACKS = "this machine lacks"
+# MPIMR_TEST_RANKS is the size of the world in which the tests marked mpi run. With 0, they run without MPI.
+WITHOUT_MPI = os.environ.get("MPIMR_TEST_RANKS") == "0"
 
 
 @pytest.fixture
@@ -51,6 +54,9 @@ def pytest_runtest_makereport(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """Keep a test marked ``ranks_exactly`` for the world of its size. Without MPI there is only one run."""
+    if WITHOUT_MPI:
+        return
     ranks = os.environ.get("MPIMR_TEST_RANKS")
     items[:] = [
         item for item in items if all(str(*m.args) == ranks for m in item.iter_markers("ranks_exactly"))
@@ -66,11 +72,14 @@ def world():
 
 
 @pytest.fixture
-def drive(world):
+def drive(request):
     """A decorator that runs ``main`` at once, and checks that it was called.
 
     Every rank runs every test marked ``mpi``. The assertions are inside ``main``, and so on rank 0.
+    Without MPI, ``main`` and its tasks run in this process, with ``workers=0``.
     """
+    world = SimpleNamespace(size=1, rank=0) if WITHOUT_MPI else request.getfixturevalue("world")
+    defaults = {"workers": 0} if WITHOUT_MPI else {}
 
     def drive(main, **options):
         def checked(mr):
@@ -78,6 +87,6 @@ def drive(world):
             main(mr)
             return "done"
 
-        assert mpimr.run(checked, **options) == ("done" if world.rank == 0 else None)
+        assert mpimr.run(checked, **defaults | options) == ("done" if world.rank == 0 else None)
 
     return drive
