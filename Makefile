@@ -20,7 +20,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-plain test-launches test-inside test-ranks test-mpich
 .PHONY: test-lowest test-versions test-aarch64
-.PHONY: test-cluster test-install lint reference bench clean
+.PHONY: test-cluster test-install lint docs bench clean
 
 install: $(VENV)/.base
 
@@ -85,8 +85,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-reference: $(VENV)/.base
-	$(BIN)/python docs/make_reference.py >docs/reference.md
+# Built afresh, because Sphinx cannot tell when the help of a command has changed.
+docs: $(VENV)/.docs
+	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning --doctree-dir build/doctrees docs build/docs
 
 bench: $(VENV)/.bench $(VENV)/.test
 	$(MAKE) install MPI=mpich
@@ -112,6 +113,6 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(INSTALL) ".$(if $(WHEEL),[$(WHEEL)])"
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(INSTALL) ".[$*$(WHEEL:%=,%)]"
 	touch $(VENV)/.base $@

@@ -1,83 +1,116 @@
-"""The manual's examples run, its links lead somewhere, and its reference is that of the code."""
+"""The manual's examples run and print what it says, its links lead somewhere, and its lists are complete."""
 
+import inspect
 import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 from harness import ROOT, in_process
-from PIL import Image
+from typer.main import get_command
 
-pytestmark = pytest.mark.ranks
+import mpimr
+from mpimr.cli import app
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+DOCS = ROOT / "docs"
+README = ROOT / "README.md"
+PAGES = [README, *sorted(DOCS.rglob("*.md"))]
+HOW_TO_PAGES = [page for page in PAGES if page.parent.name in ("writing", "running", "applications")]
+
+EXAMPLE = re.compile(
+    r"^```(?P<language>python|sh)\n(?P<code>(?s:.*?))^```\n"
+    r"(?:\n.*prints:\n\n```text\n(?P<output>(?s:.*?))^```)?",
+    re.MULTILINE,
+)
+# Commands that install or test mpimr, and so cannot run inside a test.
+NOT_RUN = ("python3 -m venv", "source ", "pip ", "module ", "make ", ".venv/bin/python ")
+# Commands that make the input of an example.
+RUN_BY_THE_SHELL = ("mkdir ", "echo ", "printf ")
 # These take long, and have tests of their own. Here only their options are checked.
 ONLY_PARSED = [["bench", "share"], ["bench", "model"]]
 
 
-def examples(page):
-    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def page_name(page):
+    return str(page.relative_to(ROOT))
 
 
 @pytest.fixture
-def readers_files(tmp_path, write, monkeypatch):
-    """A folder with the samples, and with something for each file that the examples name as the reader's."""
-    import pyarrow.parquet
-
+def in_a_clone(tmp_path, monkeypatch):
+    """Work in a copy of the files that the examples name. ``big.npy`` stands for the reader's own data."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPIMR_WORKERS", "0")
     monkeypatch.setenv("MPIMR_DATA_ROOT", str(tmp_path / "root"))
-    shutil.copytree(ROOT / "data", "data")
-    shutil.copy(ROOT / "README.md", ".")
-    shutil.copy("data/blobs.csv", "points.csv")
-    rows = np.random.default_rng(0).random((300, 3))
-    for name, array in {"big": rows, "a": rows, "b": rows.T}.items():
-        np.save(name, array)
-    pyarrow.parquet.write_table(pyarrow.table(list(rows.T.copy()), list("xyz")), "big.parquet")
-    texts = {"books/a.txt": "one two", "site/a.html": '<a href="b">', "keys.txt": "one", "secrets.txt": "tsj"}
-    for name, text in texts.items():
-        write(text, name)
-    Image.new("RGB", (3, 3)).save(write("", "photos/a.png"))
+    for directory in "data", "jobs", "docs":
+        shutil.copytree(ROOT / directory, directory)
+    shutil.copy(README, ".")
+    np.save("big.npy", np.random.default_rng(0).random((300, 3)))
 
 
-@pytest.mark.usefixtures("readers_files")
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if re.search("mpimr[ .]", str(examples(page)))],
-    ids=lambda page: page.name,
-)
-def test_examples(page, monkeypatch):
-    """Commands run here, without the launcher that may stand before them."""
-    from typer.main import get_command
-
-    from mpimr.cli import app
-
-    scope = {"__name__": "__main__"}
-    for language, text in examples(page):
-        if language == "python":
-            exec(text, scope)
-            continue
-        for line in (shlex.split(line, comments=True) for line in text.splitlines()):
-            if "mpimr" not in line:
-                continue
-            words = [word for word in line[line.index("mpimr") + 1 :] if word != "..."] + [
-                "points.csv",
-                "-k2",
-            ] * ("..." in line)
-            if "--replicas" in words:  # there is one host
-                words[words.index("--replicas") + 1] = "1"
-            words[1:1] = ["--dry-run"] * (words[0] == "submit")
-            monkeypatch.setattr(sys, "argv", ["mpimr", *words])
-            if words[:2] in ONLY_PARSED:
-                get_command(app).commands["bench"].commands[words[1]].make_context(words[1], words[2:])
-            else:
-                in_process(*words)
+def run_mpimr(words):
+    if words[0] == "submit" and "--dry-run" not in words:
+        words = ["submit", "--dry-run", *words[1:]]
+    if words[:2] in ONLY_PARSED:
+        get_command(app).commands["bench"].commands[words[1]].make_context(words[1], words[2:])
+        return
+    with mock.patch.object(sys, "argv", ["mpimr", *words]):
+        in_process(*words)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def run_command(line):
+    """Run one line of a shell example in this process, without the launcher that may stand before it."""
+    words = shlex.split(line, comments=True)
+    if line.startswith(NOT_RUN):
+        return
+    if line.startswith(RUN_BY_THE_SHELL):
+        subprocess.run(line, shell=True, check=True)
+    elif "mpimr" in words:
+        run_mpimr(words[words.index("mpimr") + 1 :])
+    else:
+        assert "python" in words, f"this test does not know how to run: {line}"
+        with mock.patch.object(sys, "argv", words[words.index("python") + 1 :]):
+            runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+@pytest.mark.ranks
+@pytest.mark.filterwarnings("error::mpimr.MpimrWarning")
+@pytest.mark.usefixtures("in_a_clone")
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=page_name)
+def test_examples(page, capfd, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))  # mpimr run adds the script's directory
+    namespace = {"__name__": "__main__"}
+    for example in EXAMPLE.finditer(page.read_text()):
+        code = example["code"]
+        capfd.readouterr()
+        if example["language"] == "sh":
+            for line in code.splitlines():
+                run_command(line)
+        elif script := re.match(r"# (\w+\.py)\n", code):
+            with open(script[1], "w") as file:
+                file.write(code)
+        else:
+            exec(code, namespace)
+        if example["output"] is not None:
+            assert capfd.readouterr().out == example["output"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_every_stated_output_is_checked(page):
+    text = page.read_text()
+    checked = [example for example in EXAMPLE.finditer(text) if example["output"] is not None]
+    assert len(checked) == text.count("prints:\n\n```")
+
+
+@pytest.mark.parametrize("page", HOW_TO_PAGES, ids=page_name)
+def test_a_how_to_page_opens_with_an_example(page):
+    assert EXAMPLE.search(page.read_text().split("\n## ")[0])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_links(page):
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
@@ -85,9 +118,14 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page == README or f"({page_name(page)})" in README.read_text()
 
 
-def test_the_reference_is_current():
-    page = runpy.run_path(ROOT / "docs/make_reference.py")["page"]
-    assert "\n".join(page()) + "\n" == (ROOT / "docs/reference.md").read_text(), "run make reference"
+def test_the_reference_lists_every_command_and_setting():
+    commands = (DOCS / "reference/command-line.md").read_text()
+    visible = [name for name, command in get_command(app).commands.items() if not command.hidden]
+    assert [name for name in visible if f"`mpimr {name}`" not in commands] == []
+
+    settings = (DOCS / "reference/settings.md").read_text()
+    _, *arguments = inspect.signature(mpimr.run).parameters
+    assert [name for name in arguments if f"`{name}`" not in settings] == []

@@ -1,0 +1,49 @@
+"""Sphinx settings for the manual. ``make docs`` builds it in ``build/docs``."""
+
+from docutils import nodes
+from sphinx.util.docutils import SphinxDirective
+from typer.main import get_command
+
+import mpimr
+import mpimr.cli
+
+project = "mpimr"
+release = mpimr.__version__
+extensions = ["myst_parser", "numpydoc", "sphinx.ext.autodoc"]
+
+html_theme = "furo"
+html_title = f"mpimr {release}"
+html_show_copyright = False
+html_copy_source = False
+
+myst_heading_anchors = 3
+smartquotes = False  # which would turn the -- of an option into a dash
+
+default_role = "code"
+autodoc_default_options = {"members": True}
+autodoc_typehints = "none"  # the docstrings give the types
+autodoc_preserve_defaults = True
+numpydoc_show_class_members = False  # autodoc lists the methods and properties itself
+toc_object_entries_show_parents = "hide"
+
+
+def help_sections(command, name):
+    """Yield a section with the ``--help`` text of a command, and one for each of its subcommands."""
+    context = command.context_class(command, info_name=name, terminal_width=88, max_content_width=88)
+    text = command.get_help(context)
+    content = nodes.title(text=name), nodes.literal_block(text, text, language="text")
+    yield nodes.section("", *content, ids=[nodes.make_id(name)])
+    for word, subcommand in getattr(command, "commands", {}).items():
+        if not subcommand.hidden:
+            yield from help_sections(subcommand, f"{name} {word}")
+
+
+class CommandHelp(SphinxDirective):
+    """The ``command-help`` directive, which inserts the help of every ``mpimr`` command."""
+
+    def run(self):
+        return list(help_sections(get_command(mpimr.cli.app), "mpimr"))
+
+
+def setup(app):
+    app.add_directive("command-help", CommandHelp)
