@@ -176,8 +176,8 @@ def test_the_ranks_end_with_a_script_that_is_killed(start, tmp_path, number):
 def test_the_mpi_librarys_files_go_with_the_ranks_even_if_the_launcher_is_stuck(start, tmp_path, stuck):
     (temporary := tmp_path / "t").mkdir()
     command = start("python", BUSY, env={"TMPDIR": str(temporary)}).wait_for("busy", 2)
-    [warden] = psutil.Process(command.process.pid).children()
-    [launcher] = warden.children()
+    [reaper] = psutil.Process(command.process.pid).children()
+    [launcher] = reaper.children()
     mapped = {Path(part.path) for rank in launcher.children(recursive=True) for part in rank.memory_maps()}
     assert (segments := [path for path in mapped if path.is_relative_to("/dev/shm")])
     if stuck:

@@ -63,10 +63,10 @@ class MpiCollectives:
 
     def lend(self, size: int) -> NDArray[np.uint8]:
         self.idle = _IDLE_COMMANDS
-        return self._arena.lend(size)
+        return self._arena.allocate(size)
 
     def meet(self) -> None:
-        self._arena.meet()
+        self._arena.barrier()
 
     def tick(self) -> None:
         self.idle -= 1
@@ -74,7 +74,7 @@ class MpiCollectives:
             self.shed()
 
     def shed(self) -> None:
-        self._arena.shed()
+        self._arena.release_unused()
         self.idle = _IDLE_COMMANDS if self._arena.segments else 0
 
     def _gather(

@@ -1,22 +1,22 @@
-"""Waiting without burning a core. A rank blocked inside MPI spins, so ranks poll instead."""
+"""Waiting without occupying a core. A rank that blocks inside MPI spins, so ranks poll and back off."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter, sleep
 
-# Yield for this long first: a sleep costs about 0.1 ms, which short rounds would feel.
+# A wait only yields the core for this long: a sleep costs about 0.1 ms, which would slow short rounds.
 _YIELD_SECONDS = 0.01
-# Then sleep for this share of the wait so far, which bounds the time lost by waking late.
-_SLEEP_SHARE = 0.01
-_longest_sleeps = [0.005]  # the last is in force
+# It then sleeps for this fraction of the wait so far, which bounds the time lost by waking late.
+_SLEEP_FRACTION = 0.01
+_max_sleep_seconds = 0.005
 
 
 def wait(done: Callable[[], object], meanwhile: Callable[[], None] | None = None, eager: bool = True) -> None:
     """Poll ``done`` until it is true. ``meanwhile`` is called before each sleep, and may raise.
 
-    Unless ``eager``, sleep from the start: beside a busy rank, one that wakes gets the core sooner
-    than one that has yielded it.
+    Unless ``eager``, sleep from the start, without yielding first. On a core that is shared with a busy
+    rank, a process that wakes from a sleep runs sooner than one that has yielded.
     """
     if done():
         return
@@ -29,20 +29,24 @@ def wait(done: Callable[[], object], meanwhile: Callable[[], None] | None = None
         else:
             if meanwhile is not None:
                 meanwhile()
-            sleep(min(waited * _SLEEP_SHARE, _longest_sleeps[-1]))
+            sleep(min(waited * _SLEEP_FRACTION, _max_sleep_seconds))
 
 
 @contextmanager
-def sleeping_lightly() -> Iterator[None]:
-    """For a rank whose windows other hosts use: without hardware for it, they are served only as it polls."""
-    _longest_sleeps.append(0.00005)
+def polling_often() -> Iterator[None]:
+    """Keep the sleeps of ``wait`` very short, on a rank whose RMA windows are used from other hosts.
+
+    Without hardware for one-sided access, MPI serves those hosts only while this rank polls.
+    """
+    global _max_sleep_seconds
+    previous, _max_sleep_seconds = _max_sleep_seconds, 0.00005
     try:
         yield
     finally:
-        _longest_sleeps.pop()
+        _max_sleep_seconds = previous
 
 
 def push(done: Callable[[], object]) -> None:
-    """Poll without sleeping, for a transfer under way: MPI moves its bytes only while polled."""
+    """Push a transfer along until ``done``, never sleeping: MPI moves its bytes only while it is polled."""
     while not done():
         os.sched_yield()

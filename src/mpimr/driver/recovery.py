@@ -24,7 +24,7 @@ class Crew(Protocol):
     def is_loss(self, error: BaseException) -> bool:
         """Whether an exception says that some rank has died."""
 
-    def regroup(self, error: BaseException) -> tuple[DriverTransport, list[int]]:
+    def shrink(self, error: BaseException) -> tuple[DriverTransport, list[int]]:
         """Return a new link, and for each of its workers the rank that it had at the start."""
 
 
@@ -66,7 +66,7 @@ class FaultHandler:
         assert self.crew is not None
         rounds, driver = self._rounds, self._driver
         before, in_hand = rounds.ranks, dict(rounds.in_hand)
-        transport, ranks = self.crew.regroup(error)
+        transport, ranks = self.crew.shrink(error)
         places = {before.index(rank): worker for worker, rank in enumerate(ranks)}
         suspects = {
             in_hand[old]: rank for old, rank in enumerate(before) if old not in places and in_hand.get(old)

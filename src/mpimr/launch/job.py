@@ -1,4 +1,7 @@
-"""What is run, and what came of it, in forms that can cross from one process to another."""
+"""A job and its outcome, and the files through which a script exchanges them with the ranks that it starts.
+
+Those files are in the job's directory, which is private and temporary. Only the script's host need see it.
+"""
 
 import io
 import pickle
@@ -14,70 +17,74 @@ from mpimr.launch.settings import Settings
 
 Result = TypeVar("Result")
 
-# Files in the private folder that a parent shares with the ranks that it started.
-JOB_FILE, OUTCOME_FILE, DRIVER_FILE, ABORT_FILE = "job", "outcome", "driver", "abort"
-SEATED_FILE = "seated"  # all ranks have met, and main has begun
+JOB_FILE = "job"  # two pickles: the script's sys.path and sys.argv, and then the Job
+OUTCOME_FILE = "outcome"  # a pickle: whether main failed, and its exception or its result
+DRIVER_FILE = "driver"  # the process id of rank 0, until it has saved the outcome
+STARTED_FILE = "started"  # exists once all ranks have met, and main has begun
+ABORT_FILE = "abort"  # exists if the driver asks the reaper to kill all ranks
 SEGMENTS_FILE = "segments"  # the paths of the MPI library's shared memory
 
 
 @dataclass(frozen=True)
 class Job(Generic[Result]):
+    """The user's ``main``, with all that rank 0 needs to run it."""
+
     main: Callable[[Any], Result]
     quiet: bool
     terminal_columns: int | None  # None where standard error is a log
     settings: Settings = field(default_factory=Settings)
-    private_checkpoint: str | None = None  # a folder that lasts only for the relaunches of this run
+    private_checkpoint: str | None = None  # a directory that lasts only for the relaunches of this run
 
 
-def save_result(folder: Path, result: Any) -> None:
+def save_result(directory: Path, result: Any) -> None:
+    """Save what ``main`` returned as the outcome. Raises ``TypeError`` if it cannot be pickled."""
     try:
-        _save(folder, False, result)
+        _save_outcome(directory, result, failed=False)
     except OSError:
         raise
     except Exception as error:
         raise TypeError(f"the result of main cannot be sent back from rank 0: {error}") from None
 
 
-def save_error(folder: Path, error: BaseException) -> None:
-    """Save ``error`` with its traceback, so that the parent shows the two as one."""
+def save_error(directory: Path, error: BaseException) -> None:
+    """Save ``error`` as the outcome. It keeps its traceback, which the script shows as part of its own."""
     from tblib import pickling_support
 
     from mpimr.serialize.pickling import dump
 
     if isinstance(error, SystemExit):  # which needs no traceback, and whose code tblib would lose
-        _save(folder, True, SystemExit(error.code))
+        _save_outcome(directory, SystemExit(error.code), failed=True)
         return
-    text = "".join(traceback.format_exception(error))
+    _heading, _, text = "".join(traceback.format_exception(error)).partition("\n")
     try:
         pickling_support.install(error)
         dump(error, trial := io.BytesIO())
         pickle.loads(trial.getvalue())
     except Exception:
-        error = RuntimeError(
-            f"main raised an exception that cannot be pickled:\n{text.partition(chr(10))[2]}"
-        )
-    _save(folder, True, error)
+        error = RuntimeError(f"main raised an exception that cannot be pickled:\n{text}")
+    _save_outcome(directory, error, failed=True)
 
 
-def load_outcome(folder: Path) -> Any:
+def load_outcome(directory: Path) -> Any:
     """Return the result of ``main``, or raise its exception."""
-    with open(folder / OUTCOME_FILE, "rb") as file:
+    with open(directory / OUTCOME_FILE, "rb") as file:
         try:
             failed, value = pickle.load(file)
         except Exception as error:
             raise LaunchError(f"the outcome of main cannot be unpickled in this process: {error!r}") from None
     if failed:
-        for transport in chain(value):
-            transport.__traceback__ = tidy(transport.__traceback__, rebuilt=True)
+        for exception in chain(value):
+            exception.__traceback__ = tidy(exception.__traceback__, rebuilt=True)
         raise value
     return value
 
 
-def _save(folder: Path, failed: bool, value: Any) -> None:
+def _save_outcome(directory: Path, value: Any, *, failed: bool) -> None:
+    """The file appears whole or not at all, since rank 0 may be killed at any moment."""
     import tempfile
 
     from mpimr.serialize.pickling import dump
 
-    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+    with tempfile.NamedTemporaryFile(dir=directory, delete=False) as file:
         dump((failed, value), file.file)
-    Path(file.name).replace(folder / OUTCOME_FILE)
+    Path(file.name).replace(directory / OUTCOME_FILE)

@@ -19,6 +19,7 @@ from mpimr.launch.notebook.dispatchers import InProcessDispatcher, ProxyDispatch
 from mpimr.launch.ranks.driver_main import local_rounds, traced
 from mpimr.launch.run import refuse_nesting, terminal_columns
 from mpimr.launch.settings import Settings, resolve_settings
+from mpimr.launch.supervision.fork_guard import guard_forks
 
 
 def start(
@@ -41,6 +42,7 @@ def start(
     if environment.is_rank():
         raise InputError("mpimr.start starts ranks of its own; under mpiexec or srun, use mpimr.run")
     gc.collect()  # ends the sessions that nothing refers to any more
+    guard_forks()
     return Session(settings)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from mpimr._errors import SUSPENDED_STATUS, InputError, LaunchError
 from mpimr.launch import mpiexec, status_file
 from mpimr.launch.settings import Settings
-from mpimr.launch.supervision.processes import adopt_orphans, kill_descendants
+from mpimr.launch.supervision.processes import ULFM_EXIT_WRAPPER, adopt_orphans, kill_descendants
 
 WARNING_SECONDS = 120
 _MOST_REQUEUES = 100  # at time limits, for a job that never gets as far as its next checkpoint
@@ -91,7 +91,8 @@ def _launch(
         return ["srun", f"--mpi={kind}", "--kill-on-bad-exit", *size, *_MPIMR, *job], {}
     program = mpiexec.find()
     flags, variables = mpiexec.for_recovery(program) if settings.recovers_in_place else ([], {})
-    return [program, *flags, *size, *_MPIMR, *job], variables
+    wrapper = ULFM_EXIT_WRAPPER if flags else ()
+    return [program, *flags, *size, *wrapper, *_MPIMR, *job], variables
 
 
 def _attend(command: list[str], environment: dict[str, str], path: Path) -> tuple[int, bool]:

@@ -15,7 +15,7 @@ def run_on_first(main: Callable[[Any], Result], workers: int, **options: Any) ->
         return run(main, workers=workers, **options)
     from mpimr.launch.ranks.bootstrap import join_world
 
-    with join_world().leading(workers + 1) as comm:
+    with join_world().first_ranks(workers + 1) as comm:
         return None if comm is None else run(main, comm=comm, **options)
 
 

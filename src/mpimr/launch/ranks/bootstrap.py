@@ -15,6 +15,7 @@ from mpimr.launch.ranks.abort import exit_in
 from mpimr.launch.ranks.affinity import one_thread, own_core
 from mpimr.launch.settings import Hosts, Settings
 from mpimr.launch.supervision.exit_cleanup import ExitCleanup
+from mpimr.launch.supervision.stop_monitor import watch_for_stops
 
 if TYPE_CHECKING:
     from mpimr.rma.pools import Pools
@@ -79,9 +80,10 @@ def entering_run(world: World, own: Settings | None) -> Iterator[tuple[Settings,
         advice = "give each rank more, as by srun --cpus-per-task or mpiexec --bind-to none"
         counts = f"{settings.threads} threads, but may use only {len(cores[1])} of the cores"
         print(f"mpimr: warning: a worker has {counts}; {advice}", file=sys.stderr, flush=True)
+    watch_for_stops(world, settings.round_timeout)
     with (
         closing(world),
-        ExitCleanup(on_rank=True) as leftovers,
+        ExitCleanup(world) as leftovers,
         one_thread(),
         own_core(world.rank, cores, settings.threads),
     ):

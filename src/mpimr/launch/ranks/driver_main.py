@@ -15,7 +15,7 @@ from mpimr.comm.local import LocalTransport
 from mpimr.comm.world import World
 from mpimr.driver.dispatcher import Dispatcher
 from mpimr.launch.job import Job, Result
-from mpimr.launch.ranks.abort import Abort, Terminated, abort_by_mpi, status_of, terminate
+from mpimr.launch.ranks.abort import Abort, Terminated, abort_by_mpi, terminate
 from mpimr.launch.ranks.affinity import one_thread
 from mpimr.launch.ranks.bootstrap import (
     can_recover_in_place,
@@ -46,11 +46,11 @@ def local_rounds(settings: Settings, kind: type[Dispatcher] = Dispatcher) -> Dis
 
 def run_in_process(job: Job[Result]) -> Result:
     rounds = local_rounds(job.settings)
-    with ExitCleanup(on_rank=False) as leftovers, one_thread() if rounds.reproducible else nullcontext():
+    with ExitCleanup() as leftovers, one_thread() if rounds.reproducible else nullcontext():
         try:
             return _call_main(job, Driver(rounds, 0, job.quiet, job.terminal_columns, job.settings.memory))
         except BaseException as error:
-            leftovers.clear_if_fatal(error, status_of(error))
+            leftovers.clear_if_fatal(error)
             raise
         finally:
             rounds.close()
@@ -88,7 +88,7 @@ def _lead(
 ) -> Result:
     settings, end_all = job.settings, abort or partial(abort_by_mpi, world)
     rounds = Dispatcher(
-        transport := world.driver_end(pools), in_process=False, reproducible=settings.reproducible
+        transport := world.driver_transport(pools), in_process=False, reproducible=settings.reproducible
     )
     if pools is not None:
         from mpimr.rma.input_server import WindowInputServer
@@ -113,11 +113,11 @@ def _lead(
                     driver.note("waiting for a task of a failed round to end")
         except BaseException as error:
             if isinstance(error, Terminated) or not watchdog.stop():
-                end_all(world.explained(error))
+                end_all(world.as_rank_loss(error))
             if abort is None:
-                leftovers.clear_if_fatal(error, status_of(error))
+                leftovers.clear_if_fatal(error)
             else:  # this rank is mpimr's own, and about to end
-                leftovers.clear(0)
+                leftovers.clear()
             raise
     return result
 

@@ -1,4 +1,4 @@
-"""Breaking off a task whose round was cancelled, so that a notebook need not wait for its end."""
+"""Interrupting a task whose round was cancelled, so that a notebook need not wait for the task's end."""
 
 import signal
 import threading
@@ -8,26 +8,30 @@ from types import FrameType
 
 from mpimr.worker.task import running
 
-_SECONDS = 0.2
-_SIGNAL = signal.SIGURG  # which libraries leave alone: Arrow would give up its work on SIGINT
+_INTERVAL_SECONDS = 0.2
+_SIGNAL = signal.SIGURG  # libraries leave this one alone, whereas Arrow gives up its work on SIGINT
 
 
 @contextmanager
-def nudging(check: Callable[[FrameType | None], None]) -> Iterator[None]:
-    """Call ``check`` now and then from within a task, as the handler of a signal. It may raise."""
-    ended, main = threading.Event(), threading.get_ident()
+def interrupting_tasks(check: Callable[[FrameType | None], None]) -> Iterator[None]:
+    """While a task runs, call ``check(frame)`` periodically from a signal handler.
 
-    def nudge() -> None:
-        while not ended.wait(_SECONDS):
+    An exception that ``check`` raises appears inside the task, and so ends it.
+    """
+    done, main_thread = threading.Event(), threading.get_ident()
+
+    def send_signals() -> None:
+        while not done.wait(_INTERVAL_SECONDS):
             if running.task is not None:
-                signal.pthread_kill(main, _SIGNAL)
+                signal.pthread_kill(main_thread, _SIGNAL)
 
     previous = signal.signal(_SIGNAL, lambda _, frame: check(frame))
-    signal.siginterrupt(_SIGNAL, False)
-    (thread := threading.Thread(target=nudge, daemon=True)).start()
+    signal.siginterrupt(_SIGNAL, False)  # the task's system calls restart, instead of failing with EINTR
+    sender = threading.Thread(target=send_signals, daemon=True)
+    sender.start()
     try:
         yield
     finally:
-        ended.set()
-        thread.join()
+        done.set()
+        sender.join()
         signal.signal(_SIGNAL, previous)

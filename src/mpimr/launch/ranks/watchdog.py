@@ -1,4 +1,4 @@
-"""The driver's care of its ranks: regrouping those that live, and ending a run that is stuck."""
+"""The driver's watchdog: it shrinks the world when a worker dies, and aborts a run that is stuck."""
 
 import math
 import threading
@@ -11,75 +11,87 @@ from mpimr.comm.transport import DriverTransport
 from mpimr.comm.world import World
 from mpimr.driver.dispatcher import Dispatcher
 
-_LEAST_PATIENCE_SECONDS = 10.0
+_MIN_SHRINK_TIMEOUT_SECONDS = 10.0
 
 
 class Watchdog:
-    """``limit`` is that of a round, in seconds. A thread keeps time, as the driver may be stuck in MPI."""
+    """Times the rounds, and each shrink, from a thread, because the driver itself may be stuck inside MPI.
+
+    ``round_timeout`` is in seconds. ``surviving`` says whether the run goes on without a dead worker.
+    ``abort`` ends all ranks, given the reason.
+    """
 
     def __init__(
         self,
         world: World,
-        rounds: Dispatcher,
-        limit: float | None,
+        dispatcher: Dispatcher,
+        round_timeout: float | None,
         surviving: bool,
         abort: Callable[[BaseException], object],
     ) -> None:
         self.surviving, self.is_loss = surviving, world.is_loss
-        self._world, self._rounds, self._limit, self._abort = world, rounds, limit or math.inf, abort
-        self._start, self._deadline = monotonic(), math.inf
-        self._ended = threading.Event()
-        self._verdict: RankLostError | None = None
+        self._world, self._dispatcher, self._abort = world, dispatcher, abort
+        self._round_timeout = round_timeout or math.inf
+        self._run_start = monotonic()
+        self._shrink_deadline = math.inf
+        self._timeout_error: RankLostError | None = None
+        self._closed = threading.Event()
 
     def __enter__(self) -> Self:
-        if self.surviving or self._limit < math.inf:
+        if self.surviving or self._round_timeout < math.inf:
             threading.Thread(target=self._watch, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._ended.set()
+        self._closed.set()
 
-    def regroup(self, error: BaseException) -> tuple[DriverTransport, list[int]]:
-        if self._verdict is not None:  # the stuck worker was only the first that the abort has ended
-            raise self._verdict
-        _, *workers = self._meet(error, go_on=True)
-        return self._world.driver_end(), workers
+    def shrink(self, error: BaseException) -> tuple[DriverTransport, list[int]]:
+        """After the loss that ``error`` reports, return a transport to the live workers, and their ranks."""
+        if self._timeout_error is not None:  # the loss is only the first effect of the abort
+            raise self._timeout_error
+        _driver, *workers = self._shrink_in_time(error, resume=True)
+        return self._world.driver_transport(), workers
 
     def stop(self) -> bool:
-        """See ``Dispatcher.stop``. A worker that dies now no longer matters."""
-        if self._verdict is not None:
-            self._abort(self._verdict)
+        """Stop the workers; false if one is stuck in a task. A worker that dies now no longer matters."""
+        if self._timeout_error is not None:
+            self._abort(self._timeout_error)
         loss = None
         try:
-            if not self._rounds.stop():
+            if not self._dispatcher.stop():
                 return False
         except Exception as error:
-            if not (self.surviving and self._world.is_loss(error)):
-                self._abort(self._world.explained(error))
+            if not (self.surviving and self.is_loss(error)):
+                self._abort(self._world.as_rank_loss(error))
             loss = error
         if self.surviving:
-            self._meet(loss, go_on=False)
+            self._shrink_in_time(loss, resume=False)
         return True
 
-    def _meet(self, error: BaseException | None, go_on: bool) -> list[int]:
-        """Workers first end their tasks. To wait longer than the run has lasted is worse than a restart."""
-        self._deadline = monotonic() + max(_LEAST_PATIENCE_SECONDS, monotonic() - self._start)
+    def _shrink_in_time(self, error: BaseException | None, resume: bool) -> list[int]:
+        # Workers first finish their tasks. A restart beats waiting for longer than the run has lasted.
+        now = monotonic()
+        self._shrink_deadline = now + max(_MIN_SHRINK_TIMEOUT_SECONDS, now - self._run_start)
         try:
-            return self._world.regroup(error, go_on)[0]
+            ranks, _ = self._world.shrink(error, resume)
+            return ranks
         finally:
-            self._deadline = math.inf
+            self._shrink_deadline = math.inf
 
     def _watch(self) -> None:
-        seen, since = None, monotonic()
-        while not self._ended.wait(min(self._limit / 10, 1)):
-            if (current := self._rounds.current()) != seen or current is None:
-                seen, since = current, monotonic()
-            if monotonic() > since + self._limit:
-                self._verdict = RankLostError(f"a round took more than its limit of {self._limit:g} s")
-            if monotonic() > self._deadline:
-                self._verdict = RankLostError("a worker has died, and the others did not regroup in time")
-            if self._verdict is not None:
-                self._rounds.condemn(
-                    self._verdict
-                )  # the launcher wakes a stopped worker as it ends the ranks
-                self._abort(self._verdict)
+        timeout = self._round_timeout
+        last_round, round_start = None, monotonic()
+        while not self._closed.wait(min(timeout / 10, 1)):
+            current_round = self._dispatcher.current()
+            if current_round is None or current_round != last_round:
+                last_round, round_start = current_round, monotonic()
+            if monotonic() > self._shrink_deadline:
+                self._time_out("a worker has died, and the others did not regroup in time")
+            elif monotonic() > round_start + timeout:
+                self._time_out(f"a round took more than its limit of {timeout:g} s")
+
+    def _time_out(self, reason: str) -> None:
+        self._timeout_error = error = RankLostError(reason)
+        # The round may yet finish, since the launcher wakes a stopped worker as it ends the ranks.
+        self._dispatcher.condemn(error)
+        self._abort(error)

@@ -9,10 +9,9 @@ from mpimr._errors import LaunchError, RankLostError
 from mpimr.comm.world import World
 from mpimr.launch.ranks.abort import abort_by_mpi
 from mpimr.launch.ranks.bootstrap import can_recover_in_place, entering_run, pools_for, shuffle_memory
-from mpimr.launch.ranks.task_interrupt import nudging
+from mpimr.launch.ranks.task_interrupt import interrupting_tasks
 from mpimr.launch.settings import Settings
-from mpimr.launch.supervision.exit_cleanup import flush_output
-from mpimr.launch.supervision.processes import handling
+from mpimr.launch.supervision.processes import flush_output, handling
 from mpimr.serialize.pickling import accepting_classes
 from mpimr.worker.event_loop import Worker
 
@@ -32,11 +31,11 @@ def serve(world: World) -> None:
         except BaseException as error:  # not a task's, which is reported: the link cannot be trusted
             abort_by_mpi(world, RankLostError("a rank has died") if world.is_loss(error) else error)
         flush_output()
-        leftovers.clear(0)
+        leftovers.clear()
 
 
 def _obey(world: World, memory: int, pools: "Pools | None", settings: Settings) -> None:
-    transport, surviving = world.worker_end(pools), can_recover_in_place(settings)
+    transport, surviving = world.worker_transport(pools), can_recover_in_place(settings)
     if pools is None:
         worker = Worker(transport, memory, settings.threads)
     else:
@@ -45,7 +44,7 @@ def _obey(world: World, memory: int, pools: "Pools | None", settings: Settings) 
         worker = PooledWorker(transport, memory, pools)
     # Signals are the driver's to act on. A handler, unlike SIG_IGN, is not passed on to children.
     with (
-        nudging(worker.break_off) if settings.interactive else nullcontext(),
+        interrupting_tasks(worker.break_off) if settings.interactive else nullcontext(),
         handling(signal.SIGINT, _ignore),
         handling(signal.SIGUSR1, _ignore),
         accepting_classes(),
@@ -62,12 +61,12 @@ def _obey(world: World, memory: int, pools: "Pools | None", settings: Settings) 
                 loss = error
             if not surviving:
                 return
-            ranks, go_on = world.regroup(loss, go_on=True)
+            ranks, go_on = world.shrink(loss, resume=True)
             if ranks[0] != 0:
                 raise RankLostError("the driver has died") if ranks[0] == world.rank else SystemExit(1)
             if not go_on:
                 return
-            worker.relink(transport := world.worker_end())
+            worker.relink(transport := world.worker_transport())
 
 
 def _ignore(*_: object) -> None:

@@ -2,96 +2,131 @@
 
 import atexit
 import os
+import signal
 import sys
 import threading
 import time
-from contextlib import suppress
-from typing import Self
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
 
-from mpimr.comm.world import finalize
+from mpimr.launch.supervision.fork_guard import guard_forks
 from mpimr.launch.supervision.orphan_killer import OrphanKiller
-from mpimr.launch.supervision.processes import adopt_orphans, descendants, kill_descendants
+from mpimr.launch.supervision.processes import adopt_orphans, descendants, flush_output, kill_descendants
 
+if TYPE_CHECKING:
+    import psutil
+
+    from mpimr.comm.world import World
+
+_POLL_SECONDS = 0.2
 _THREAD_GRACE_SECONDS = 1.0
 
 
 class ExitCleanup:
-    """Notes what runs in and under this process now, to tell later what user code added."""
+    """Records this process's threads and descendants, to tell later which ones user code has added.
 
-    def __init__(self, on_rank: bool) -> None:
-        self._threads = set(threading.enumerate())
-        self._children = descendants() if _has_children() else []
-        self._sweeper = OrphanKiller() if on_rank else None
+    On ranks, all create it together, with their ``world``.
+    """
+
+    def __init__(self, world: "World | None" = None) -> None:
+        self._old_threads = set(threading.enumerate())
+        self._old_children = _live_descendants()
+        self._orphan_killer = None if world is None else OrphanKiller(world)
         adopt_orphans()
+        guard_forks()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._dismiss_sweeper()
+        self._stop_orphan_killer()
         adopt_orphans(False)
 
-    def clear(self, status: int) -> None:
-        """Kill the new processes. If new threads hold up the script's end, exit with ``status``."""
-        self._dismiss_sweeper()
-        if _has_children():
-            kill_descendants(spare=self._children)
+    def clear(self) -> None:
+        """Kill the new processes now, and do not let the new threads hold up the script's end."""
+        if self._new_children():
+            kill_descendants(spare=self._old_children)
         if threads := self._new_threads():
-            _before_joining_threads(_exit_despite, threads, status)
+            _abandon_at_exit(threads, [], lambda: True)
 
-    def clear_if_fatal(self, error: BaseException, status: int) -> None:
-        """The same, but only if ``error`` goes on to end the script: its caller may yet handle it."""
-        self._dismiss_sweeper()
-        children = (
-            [child for child in descendants() if child not in self._children] if _has_children() else []
-        )
-        threads = self._new_threads()
+    def clear_if_fatal(self, error: BaseException) -> None:
+        """Like ``clear``, but at exit, and only if ``error`` ends the script: a caller may yet handle it."""
 
-        def at_exit() -> None:
-            if isinstance(error, SystemExit) or getattr(sys, "last_value", None) is error:
-                kill_descendants(spare=[child for child in descendants() if child not in children])
-                _exit_despite(threads, status)
+        def is_fatal() -> bool:
+            return isinstance(error, SystemExit) or getattr(sys, "last_value", None) is error
 
+        children, threads = self._new_children(), self._new_threads()
         if children or threads:
-            _before_joining_threads(at_exit)
+            _abandon_at_exit(threads, children, is_fatal)
 
-    def _dismiss_sweeper(self) -> None:
-        if self._sweeper is not None:
-            self._sweeper.dismiss()
+    def _stop_orphan_killer(self) -> None:
+        if self._orphan_killer is not None:
+            self._orphan_killer.stop()
+
+    def _new_children(self) -> "list[psutil.Process]":
+        self._stop_orphan_killer()  # which is a child too
+        return [child for child in _live_descendants() if child not in self._old_children]
 
     def _new_threads(self) -> list[threading.Thread]:
-        return [thread for thread in set(threading.enumerate()) - self._threads if not thread.daemon]
+        return [thread for thread in set(threading.enumerate()) - self._old_threads if not thread.daemon]
 
 
-# Python joins threads before it runs atexit's functions; this hook alone comes earlier.
-_before_joining_threads = threading._register_atexit  # type: ignore[attr-defined]
+def _live_descendants() -> "list[psutil.Process]":
+    """Like ``descendants``, but without loading psutil and scanning all processes if there is no child."""
+    if hasattr(os, "waitid"):  # macOS has it only from Python 3.13
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return []
+    return descendants()
 
 
-def flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, OSError, ValueError):  # absent, broken or closed
-            stream.flush()
+def _abandon_at_exit(
+    threads: list[threading.Thread], children: "list[psutil.Process]", condition: Callable[[], bool]
+) -> None:
+    """When the script ends, and if ``condition()`` holds then, kill ``children`` and leave ``threads``.
+
+    Python waits for all threads before it calls any exit hook. So a daemon thread looks out for that wait,
+    and interrupts it as Ctrl-C would. Python then shuts down as usual, with the script's own status.
+    """
+    main_thread = threading.main_thread().ident or 0
+    number = signal.SIGINT  # only the main thread can install a handler, and this signal has one already
+    if threads and threading.get_ident() == main_thread:
+        number = signal.SIGURG
+        signal.signal(number, _interrupt_join)
+
+    def kill_children() -> None:
+        if children and condition():
+            kill_descendants(spare=[child for child in descendants() if child not in children])
+
+    def watch() -> None:
+        while not _is_joining_threads(main_thread):
+            time.sleep(_POLL_SECONDS)
+        if not condition():
+            return
+        kill_children()  # some threads may only be waiting for them
+        time.sleep(_THREAD_GRACE_SECONDS)
+        if any(thread.is_alive() for thread in threads) and _is_joining_threads(main_thread):
+            flush_output()
+            atexit.register(kill_descendants)  # the threads may have started more
+            sys.unraisablehook = lambda _: None  # which would print the interrupt
+            signal.pthread_kill(main_thread, number)
+
+    atexit.register(kill_children)
+    if threads:
+        threading.Thread(target=watch, daemon=True).start()
 
 
-def _has_children() -> bool:
-    """Quicker than listing them, which needs psutil and a look at every process."""
-    if not hasattr(os, "waitid"):
-        return True
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
+def _is_joining_threads(main_thread: int) -> bool:
+    """Whether the script is over: the main thread's outermost frame is then in ``threading``."""
+    frame = sys._current_frames().get(main_thread)
+    if frame is None:
         return False
-    return True
+    *_, (outermost, _) = traceback.walk_stack(frame)
+    return outermost.f_globals.get("__name__") == threading.__name__
 
 
-def _exit_despite(threads: list[threading.Thread], status: int) -> None:
-    deadline = time.monotonic() + _THREAD_GRACE_SECONDS
-    for thread in threads:
-        thread.join(max(0, deadline - time.monotonic()))
-    if any(thread.is_alive() for thread in threads):
-        atexit._run_exitfuncs()
-        flush_output()
-        kill_descendants()
-        finalize()
-        time.sleep(0.3)  # MPICH's launcher takes an exit right after that for a crash, and loses the status
-        os._exit(status or hasattr(sys, "last_value"))  # which an uncaught exception sets
+def _interrupt_join(*_: object) -> None:
+    if _is_joining_threads(threading.get_ident()):
+        raise KeyboardInterrupt

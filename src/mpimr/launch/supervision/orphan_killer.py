@@ -1,66 +1,64 @@
-"""Ending the children of a rank that is killed before it can end them itself.
+"""The orphan killer: one process on each host, which kills the children of a rank that dies in a run.
 
-A launcher kills a rank's process group, which a child can leave. So a rank marks its environment,
-which children inherit, and keeps a shell waiting on a pipe. If the pipe closes unannounced, the shell
-becomes a Python that kills every process with the mark.
+Such children would run on, and may hold pipes whose closing the launcher waits for. A child that was only
+forked is found by the rank's process group. Any other may have left that group, so each rank also puts a
+random mark in its environment, which the programs that it starts inherit.
 """
 
 import os
-import subprocess
+import signal
 import sys
-import weakref
+import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from mpimr.launch.environment import RANK_MARK
-from mpimr.launch.supervision.processes import python_running
+from mpimr.launch.supervision.processes import live_status, start_detached
 
-_armed: "weakref.WeakSet[OrphanKiller]" = weakref.WeakSet()
+if TYPE_CHECKING:
+    from mpimr.comm.world import World
+
+_POLL_SECONDS = 0.5
 
 
 class OrphanKiller:
-    def __init__(self) -> None:
+    """A rank's handle on the orphan killer. All ranks create theirs together; a host's first starts it."""
+
+    def __init__(self, world: "World") -> None:
         mark = os.urandom(16).hex()
-        self._shell = subprocess.Popen(
-            [
-                "/bin/sh",
-                "-c",
-                'read -r _; exec "$@"',
-                "mpimr-sweeper",
-                *python_running("supervision.orphan_killer"),
-                mark,
-            ],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        marks = world.by_local_pid(mark)
+        self._process = None
+        if next(iter(marks)) == os.getpid():
+            arguments = [f"{pid}={mark}" for pid, mark in marks.items()]
+            self._process = start_detached("supervision.orphan_killer", arguments, silent=True)
         os.environ[RANK_MARK] = mark
-        _armed.add(self)
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
+        """Call this when the run is over."""
         os.environ.pop(RANK_MARK, None)
-        self._shell.kill()
-        self._shell.wait()
-        self._let_go()
-
-    def _let_go(self) -> None:
-        assert self._shell.stdin is not None
-        self._shell.stdin.close()
-
-
-def _let_go_in_child() -> None:
-    for sweeper in _armed:  # else a forked child would hold the pipe open
-        sweeper._let_go()
-
-
-os.register_at_fork(after_in_child=_let_go_in_child)
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
 
 
 def main() -> None:
+    """Watch the ranks, given as arguments of the form ``PID=MARK``, until all have ended."""
+    marks = {int(pid): mark for pid, mark in (argument.split("=") for argument in sys.argv[1:])}
+    while marks:
+        time.sleep(_POLL_SECONDS)
+        dead = [pid for pid in marks if live_status(pid) is None]
+        for pid in dead:
+            with suppress(OSError):  # the group is empty, or the rank had none of its own
+                os.killpg(pid, signal.SIGKILL)
+        if dead:
+            _kill_marked({marks.pop(pid) for pid in dead})
+
+
+def _kill_marked(marks: set[str]) -> None:
     import psutil
 
     for _ in range(3):  # one may be starting another
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get(RANK_MARK) == sys.argv[1]:
+                if process.environ().get(RANK_MARK) in marks:
                     process.kill()

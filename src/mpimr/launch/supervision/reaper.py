@@ -1,7 +1,7 @@
-"""A small process between a script and its ``mpiexec``, which sees that nothing is left behind.
+"""The reaper: a small process between a script and its ``mpiexec``, which leaves no process behind.
 
-It kills everything under it when the launcher ends, when the driver asks, or when its own input
-closes, as that does even if the script is killed outright.
+It kills everything below it when the launcher ends, when the driver asks for that, or when its own standard
+input closes, which happens even if the script is killed outright.
 """
 
 import math
@@ -17,84 +17,94 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from mpimr.launch.job import ABORT_FILE, DRIVER_FILE, OUTCOME_FILE, SEATED_FILE
-from mpimr.launch.supervision.processes import adopt_orphans, descendants, kill_descendants
-from mpimr.launch.supervision.shm_cleanup import remove_litter
+from mpimr.launch.job import ABORT_FILE, DRIVER_FILE, OUTCOME_FILE, STARTED_FILE
+from mpimr.launch.supervision.processes import adopt_orphans, descendants, kill_descendants, live_status
+from mpimr.launch.supervision.shm_cleanup import remove_mpi_files
 
 _POLL_SECONDS = 0.05
-_STRAGGLING_SECONDS = 5.0
+_MAX_START_SPREAD_SECONDS = 5.0  # from the start of a host's first rank to that of its last
+_EXIT_GRACE_SECONDS = 2.0
 
 
 def main() -> None:
-    folder, ranks_here, command = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
-    parent = os.getppid()
+    """The arguments are the job's directory, the number of ranks on this host, and the launcher's command."""
+    directory, local_ranks, command = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
+    script_pid = os.getppid()
     adopt_orphans()
     launcher = subprocess.Popen(command, stdin=subprocess.DEVNULL)
     ended = threading.Event()
 
-    def watch() -> None:
-        hopeless = _hopeless(folder, ranks_here)
+    def watch_job() -> None:
+        stranded = _poll_for_stranded_ranks(directory, local_ranks)
         # A child that the script forked keeps the pipe open, so look at the parent as well.
-        while not (select.select([0], [], [], _POLL_SECONDS)[0] or os.getppid() != parent):
-            if (folder / ABORT_FILE).exists() or ("--with-ft" in command and next(hopeless)):
+        while not select.select([0], [], [], _POLL_SECONDS)[0] and os.getppid() == script_pid:
+            if (directory / ABORT_FILE).exists() or ("--with-ft" in command and next(stranded)):
                 break
         ended.set()
 
-    def follow() -> None:
+    def watch_launcher() -> None:
         launcher.wait()
         ended.set()
 
     signal.signal(signal.SIGTERM, lambda *_: ended.set())
-    threading.Thread(target=watch, daemon=True).start()
-    threading.Thread(target=follow, daemon=True).start()
+    threading.Thread(target=watch_job, daemon=True).start()
+    threading.Thread(target=watch_launcher, daemon=True).start()
     descendants()  # loads psutil while the ranks start
     ended.wait()
     if launcher.returncode is None:
-        _stop(launcher)
+        _terminate(launcher)
     kill_descendants()
-    _reap()
-    remove_litter(folder, launcher.pid)
-    if os.getppid() != parent:
-        shutil.rmtree(folder, ignore_errors=True)
-    os._exit(launcher.returncode % 256 if launcher.returncode is not None else 1)
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG) != (0, 0):
+            pass
+    remove_mpi_files(directory, launcher.pid)
+    if os.getppid() != script_pid:  # the script is gone, and cannot do this itself
+        shutil.rmtree(directory, ignore_errors=True)
+    os._exit(1 if launcher.returncode is None else launcher.returncode % 256)
 
 
-def _hopeless(folder: Path, ranks_here: int) -> Iterator[bool]:
-    """Whether to end ranks that outlive each other: they hang if one dies as they start or stop."""
+def _poll_for_stranded_ranks(directory: Path, local_ranks: int) -> Iterator[bool]:
+    """For each poll, yield whether the ranks of a ULFM job must be killed.
+
+    Its launcher never does that, but the ranks may hang if one dies before ``main`` begins, or once the
+    driver has ended.
+    """
+    seen: set[int] = set()
+    deadline = math.inf
+    while not (directory / STARTED_FILE).exists() and not (directory / OUTCOME_FILE).exists():
+        running = _rank_pids(directory)
+        # A rank may die before it is ever seen. It then shows by the count, which stays short.
+        incomplete = 0 < len(running) < local_ranks
+        deadline = min(deadline, time.monotonic() + _MAX_START_SPREAD_SECONDS) if incomplete else math.inf
+        yield not seen <= running or time.monotonic() > deadline
+        seen = running
+
+    with suppress(OSError):  # the driver removes the file as it ends
+        driver_pid = int((directory / DRIVER_FILE).read_text())
+        while live_status(driver_pid):
+            yield False
+
+    deadline = time.monotonic() + (_EXIT_GRACE_SECONDS if (directory / OUTCOME_FILE).exists() else 0)
+    while True:
+        yield time.monotonic() > deadline
+
+
+def _rank_pids(directory: Path) -> set[int]:
+    """The ranks on this host: the Python processes whose last argument is the job's directory."""
     import psutil
 
-    seen, due = set[int](), math.inf
-    while not (folder / SEATED_FILE).exists() and not (folder / OUTCOME_FILE).exists():
-        ranks = set()
-        for process in descendants():
-            with suppress(psutil.Error):
-                words = process.cmdline()
-                if words[:1] == [sys.executable] and words[-1] == str(folder) and "--with-ft" not in words:
-                    ranks.add(process.pid)
-        # A rank may die before it is ever seen. But those of one host are started together.
-        due = min(due, time.monotonic() + _STRAGGLING_SECONDS) if 0 < len(ranks) < ranks_here else math.inf
-        yield not seen <= ranks or time.monotonic() > due
-        seen = ranks
-    with suppress(OSError, psutil.Error):
-        driver = psutil.Process(int((folder / DRIVER_FILE).read_text()))
-        while driver.status() != psutil.STATUS_ZOMBIE:
-            yield False
-    last = time.monotonic() + (2 if (folder / OUTCOME_FILE).exists() else 0)
-    while True:
-        yield time.monotonic() > last
+    pids = set()
+    for process in descendants():
+        with suppress(psutil.Error):
+            words = process.cmdline()
+            if words[:1] == [sys.executable] and words[-1] == str(directory) and "--with-ft" not in words:
+                pids.add(process.pid)
+    return pids
 
 
-def _stop(launcher: "subprocess.Popen[bytes]") -> None:
+def _terminate(launcher: "subprocess.Popen[bytes]") -> None:
     """Give the launcher a moment to end its ranks, and to remove their shared memory."""
     launcher.terminate()
-    deadline = time.monotonic() + 2
+    deadline = time.monotonic() + _EXIT_GRACE_SECONDS
     while launcher.returncode is None and time.monotonic() < deadline:
         time.sleep(0.01)
-
-
-def _reap() -> None:
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        pass

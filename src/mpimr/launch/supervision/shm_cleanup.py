@@ -11,17 +11,20 @@ from mpimr.launch.job import SEGMENTS_FILE
 _SEGMENT = re.compile(rb" (/dev/shm/(?:mpich_shm_|sm_segment\.)[\w.-]+)$", re.MULTILINE)
 
 
-def note_segments(folder: Path) -> None:
-    """On a rank, list its library's shared memory, which would take up memory until the next boot."""
+def record_segments(directory: Path) -> None:
+    """On a rank, list the MPI library's shared-memory files in the job's ``directory``.
+
+    Unless they are removed, they take up memory until the next boot.
+    """
     with suppress(OSError):  # Linux only
         segments = _SEGMENT.findall(Path("/proc/self/maps").read_bytes())
-        (folder / SEGMENTS_FILE).write_bytes(b"\n".join(segments))
+        (directory / SEGMENTS_FILE).write_bytes(b"\n".join(segments))
 
 
-def remove_litter(folder: Path, launcher: int) -> None:
-    """Call this when the launcher with that process id is gone, and so are its ranks."""
+def remove_mpi_files(directory: Path, launcher_pid: int) -> None:
+    """Remove the recorded files and the launcher's own. Call this once it and its ranks have ended."""
     with suppress(OSError):
-        for name in (folder / SEGMENTS_FILE).read_text().splitlines():
+        for name in (directory / SEGMENTS_FILE).read_text().splitlines():
             Path(name).unlink(missing_ok=True)
-    # Open MPI 5 refuses to start if a folder with its process id is there.
-    shutil.rmtree(Path(tempfile.gettempdir(), f"ompi.{launcher}"), ignore_errors=True)
+    # Open MPI 5 refuses to start if a directory named for its process id exists.
+    shutil.rmtree(Path(tempfile.gettempdir(), f"ompi.{launcher_pid}"), ignore_errors=True)

@@ -20,9 +20,9 @@ from typing import Any
 
 from mpimr._errors import LaunchError, RankLostError
 from mpimr.launch import environment, mpiexec
-from mpimr.launch.job import DRIVER_FILE, JOB_FILE, OUTCOME_FILE, SEATED_FILE, Job, Result, load_outcome
+from mpimr.launch.job import DRIVER_FILE, JOB_FILE, OUTCOME_FILE, STARTED_FILE, Job, Result, load_outcome
 from mpimr.launch.ranks.affinity import thread_settings
-from mpimr.launch.supervision.processes import handling, python_running
+from mpimr.launch.supervision.processes import ULFM_EXIT_WRAPPER, handling, python_running
 from mpimr.serialize.pickling import dump
 
 # After Ctrl-C, how long the driver has to unwind before the ranks are killed.
@@ -51,7 +51,8 @@ def spawn(
     with tempfile.TemporaryDirectory(prefix="mpimr-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         _write_job(folder, job)
-        command = [launcher, *flags, *places, *python_running("ranks.entry_point"), name]
+        wrapper = ULFM_EXIT_WRAPPER if flags else ()
+        command = [launcher, *flags, *places, *wrapper, *python_running("ranks.entry_point"), name]
         with _Ranks(folder, here, command, _environment(settings.hosts is None) | variables) as ranks:
             try:
                 with handling(signal.SIGUSR1, ranks.warn) if settings.checkpoint else nullcontext():
@@ -170,7 +171,7 @@ class _Ranks:
         while self._pipes.get_map() and time.monotonic() < deadline:
             if called_off is not None and called_off.is_set():
                 return True
-            if self._warned and (self._folder / SEATED_FILE).exists():
+            if self._warned and (self._folder / STARTED_FILE).exists():
                 self._warned = False
                 self._signal_driver(signal.SIGUSR1)
             ready = self._pipes.select(0.2)
