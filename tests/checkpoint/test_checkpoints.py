@@ -103,19 +103,21 @@ def test_a_higher_max_iter_goes_on_and_later_loops_follow(run):
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-50], lambda b: b[:2000] + b"?" + b[2001:], lambda b: b""])
-def test_a_damaged_checkpoint_falls_back(run, tmp_path, capsys, damage):
+def test_a_damaged_checkpoint_falls_back(run, tmp_path, damage):
     with pytest.raises(StopError):
         run(doubling(Steps(6)))
     latest, previous = (tmp_path / "saved" / f"checkpoint{part}.h5" for part in ("", ".previous"))
     with h5py.File(latest) as file:
-        assert file.attrs["format_version"] == 1
+        assert file.attrs["format_version"] == 2
     latest.write_bytes(damage(latest.read_bytes()))
-    assert (run(doubling(steps := Steps())), steps.count) == (1024, 5)
-    assert "is damaged; trying the previous one" in capsys.readouterr().err
+    with pytest.warns(mpimr.MpimrWarning, match="is damaged; trying the previous one"):
+        assert (run(doubling(steps := Steps())), steps.count) == (1024, 5)
     for path in latest, previous:
         path.write_bytes(damage(path.read_bytes()))
-    assert (run(doubling(steps := Steps())), steps.count) == (1024, 10)
-    latest.write_bytes(latest.read_bytes().replace(b"format 1", b"format 2", 1))
+    with pytest.warns(mpimr.MpimrWarning, match="is damaged") as caught:
+        assert (run(doubling(steps := Steps())), steps.count) == (1024, 10)
+    assert "starting afresh" in str(caught[-1].message)
+    latest.write_bytes(latest.read_bytes().replace(b"format 2", b"format 3", 1))
     with pytest.raises(mpimr.InputError, match="needs a newer mpimr"):
         run(doubling(Steps()))
 
@@ -180,12 +182,12 @@ def test_two_runs_cannot_share_a_folder(run, tmp_path, monkeypatch):
     monkeypatch.setattr(lock, "_PATIENCE_SECONDS", 0.5)
     (folder := tmp_path / "saved").mkdir()
     for elsewhere in False, True:
-        first = lock.Claim(folder)
+        first = lock.DirectoryLock(folder)
         if elsewhere:
             next(folder.iterdir()).write_text('{"host": "far", "process": 7}')
         with pytest.raises(mpimr.InputError, match="in use by another run"):
             run(doubling(Steps()))
-        first.give_up()
+        first.release()
     (folder / "owner-dead").write_text('{"host": "far", "process": 7}')
     with pytest.raises(mpimr.InputError, match="another run has taken over"):
         run(doubling(lambda x: [path.unlink() for path in folder.glob("owner-*")] and x))

@@ -18,7 +18,7 @@ from mpimr import _log, protocol
 from mpimr._errors import InputError, whole_number
 from mpimr._resources import require_spread
 from mpimr._text import printable
-from mpimr.api.dataset import Dataset
+from mpimr.api.dataset import _ABSENT, Dataset
 from mpimr.api.handle import ArrayHandle
 from mpimr.api.profile import Profile, measuring
 from mpimr.api.progress import Bar, Lines, Progress
@@ -127,9 +127,8 @@ class Driver:
                 data = self._build(plan, load, resident, schedule)
         if self._rounds.recorder is not None:
             self._rounds.recorder.cached(source, plan, load, data._number, resident)
-        if self._journal is not None and self._journal.in_main:
-            self._journal.inputs.cached(source, plan, load)
-            self._journal.data.made_by_main(data)
+        if self._journal is not None:
+            self._journal.record_input(data, source, plan, load)
         if quiet:
             return data
         self._unsaid += plan.notes
@@ -196,14 +195,62 @@ class Driver:
         """
         if not callable(fn):
             raise TypeError(f"checkpointed takes a function, not {fn!r}")
-        return fn if self._journal is None else self._journal.recording(fn, name, params)
+        return fn if self._journal is None else self._journal.checkpointed(fn, name, params)
 
     def checkpoint_folder(self, name: str, params: Mapping[str, Any] | None = None) -> Path | None:
         """Return a folder for a job's own files, which a resume finds again; ``None`` without checkpoints.
 
         Like a loop, it is refused to a run with another ``name``, other ``params`` or other input.
         """
-        return None if self._journal is None else self._journal.own_folder(name, params)
+        return None if self._journal is None else self._journal.job_directory(name, params)
+
+    def job(
+        self,
+        name: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        states: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> AbstractContextManager[dict[str, Dataset]]:
+        """Declare a ``with`` block to be one job, which checkpoints know by name and not by its code.
+
+        This is for the author of a reusable algorithm, whose later versions should resume from the
+        checkpoints of earlier ones. Cache the input before the block. The data sets made inside it are not
+        compared on a resume, and nor is the form in which its loops start, so those are free to change.
+        The names and ``params`` of its loops still are. Without checkpoints, this does nothing.
+
+        Parameters
+        ----------
+        name : str
+            The name of the job.
+        params : dict, optional
+            The data sets that are its input, and any settings that the ``params`` of its loops lack.
+        states : dict, optional
+            The named tuples and dataclasses in the states of its loops, each under a name. An instance is
+            saved as that name and its fields, and restored by ``states[name](**fields)``. To change the form
+            of a state, list the new class under a new name, and under the old name a function that
+            converts the old fields.
+
+        Returns
+        -------
+        context manager
+            It gives a dict. Put into it, each under a name, the data sets that the job returns. The state
+            of a later loop can then refer to them, and need not save their partitions.
+
+        Examples
+        --------
+        >>> import mpimr
+        >>> def halve(mr, data):
+        ...     with mr.job("halve", {"data": data}) as results:
+        ...         factor = mr.iterate(lambda x: x / 2, 1.0, max_iter=2)
+        ...         results["halved"] = data.map(lambda value: value * factor, keep=True)
+        ...     return results["halved"]
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     halve(mr, mr.cache([4, 8])).collect()
+        [1.0, 2.0]
+        """
+        return (
+            nullcontext({}) if self._journal is None else self._journal.job(name, params or {}, states or {})
+        )
 
     def on_workers(self, fn: Callable[[], Result]) -> list[Result]:
         """Call ``fn`` once on each worker, as to ask what it sees of a file system. Raises ``TaskError``."""
@@ -298,9 +345,8 @@ class Driver:
 
         if self._survival.crew is not None:
             serialize(broadcast, {Variable: pin})
-        if self._journal is not None and self._journal.in_main:
-            self._journal.inputs.derived(fn, broadcast, *more)
-            self._journal.data.made_by_main(data)
+        if self._journal is not None:
+            self._journal.record_derived(data, fn, () if broadcast is _ABSENT else (broadcast,), *more)
         return data
 
     def _host_names(self) -> list[str]:

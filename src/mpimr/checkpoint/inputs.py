@@ -1,77 +1,157 @@
-"""The facts that say which data a run has made so far."""
+"""The log of what ``main`` has done outside its loops: the data sets that it made, and the jobs it began.
+
+A resume does all that again. So the log gives the facts by which a loop knows its run, and the key by which
+a saved state can refer to such a data set without holding its partitions.
+"""
 
 import hashlib
 import os
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
-from mpimr.checkpoint import facts
-from mpimr.checkpoint.facts import Fact
+from mpimr.checkpoint import names
+from mpimr.checkpoint.fingerprint import Fact, Fingerprinter
 from mpimr.io.reader import Plan, Reader, Scan
 from mpimr.io.streams import reading
 
-_RANGE_BYTES = 16 << 20
+_RANGE_BYTES = 16 << 20  # that one task hashes
+_BLOCK_BYTES = 256 << 10  # that it reads at a time, so that they stay in the cache
+
+EventKind = Literal["input", "derived data set", "job", "internal"]
 
 
-class _Range(NamedTuple):
-    source: str  # by which it goes to a host that has the file
-    start: int
+@dataclass
+class Event:
+    """One data set or job in the log. An ``internal`` data set is mpimr's own doing, and has no facts."""
+
+    kind: EventKind
+    label: str  # such as "input 2"; of an internal data set, the name of its function or its role in a job
+    facts: list[Fact]
+    data: "weakref.ref[Any] | None"
+    files: tuple[str, ...] = ()
 
 
-class Inputs:
-    """Files are read for this only once a loop begins, so a job without loops pays nothing."""
+class InputLog:
+    """Collects events until the next loop takes them."""
+
+    def __init__(self, fingerprinter: Fingerprinter, digests: "FileDigests") -> None:
+        self._fingerprinter, self._digests = fingerprinter, digests
+        self._events: list[Event] = []
+        self._counts = Counter[str]()
+        self._data_by_key: dict[int | str, weakref.ref[Any]] = {}
+        self._key_by_id: dict[int, int | str] = {}
+
+    def add_input(self, data: Any, source: Any, plan: Plan, load: Any) -> None:
+        """Log a data set from ``Driver.cache``."""
+        if self._events and self._events[-1].data == weakref.ref(data):  # a step of this very call of cache
+            self._counts[self._events.pop().kind] -= 1
+        label = self._next_label("input")
+        facts: list[Fact] = []
+        if isinstance(source, Reader):
+            facts += self._fingerprinter.of_reader(label, source)
+        elif not all(piece.source for piece in plan.pieces):
+            facts.append(self._fingerprinter.of_value(label, source))
+        if load is not None and not names.belongs_to_mpimr(names.without_partial(load)):
+            facts.append(self._fingerprinter.of_function(f"the load function of {label}", load))
+        files = tuple(dict.fromkeys(piece.source for piece in plan.pieces if piece.source))
+        self._events.append(Event("input", label, facts, weakref.ref(data), files))
+        self._register(data)
+
+    def add_derived(self, data: Any, fn: Any, *arguments: Any) -> None:
+        """Log a data set that a round of ``fn`` has kept."""
+        inner = names.without_partial(fn)
+        if names.belongs_to_mpimr(inner) and not names.public_name(type(inner)):
+            self._events.append(Event("internal", getattr(inner, "__name__", ""), [], weakref.ref(data)))
+            return
+        label = self._next_label("derived data set")
+        fact = self._fingerprinter.of_function(label, fn, *arguments)
+        self._events.append(Event("derived data set", label, [fact], weakref.ref(data)))
+        self._register(data)
+
+    def add_job(self, name: str, params: Mapping[str, Any]) -> str:
+        """Log the start of a job, and return its label."""
+        label = self._next_label("job")
+        facts = [self._fingerprinter.of_value(label, name)]
+        for param, value in params.items():
+            key = self.key_of(value)
+            shown = value if key is None else key if isinstance(key, str) else f"data set {key + 1}"
+            facts.append(self._fingerprinter.of_value(f"{param} of {label}", shown))
+        self._events.append(Event("job", label, facts, None))
+        return label
+
+    def add_job_result(self, job_label: str, role: str, data: Any) -> None:
+        """Log a data set that a job leaves to its caller."""
+        self._events.append(Event("internal", role, [], weakref.ref(data)))
+        self._register(data, f"{role} of {job_label}")
+
+    def key_of(self, obj: Any) -> int | str | None:
+        """Return the key of a data set that a resume makes again, and ``None`` for any other object."""
+        key = self._key_by_id.get(id(obj))
+        return key if key is not None and self._data_by_key[key]() is obj and obj is not None else None
+
+    def find(self, key: int | str) -> Any:
+        """Return the data set with that key, or ``None`` if it is gone."""
+        return self._data_by_key[key]() if key in self._data_by_key else None
+
+    def take(self) -> list[Event]:
+        """Return the events since the last call. Files are read only now, so a run without loops is free."""
+        events, self._events = self._events, []
+        self._digests.compute([path for event in events for path in event.files])
+        for event in events:
+            event.facts[:0] = self._digests.facts(event.label, event.files)
+        return events
+
+    def _next_label(self, kind: EventKind) -> str:
+        self._counts[kind] += 1
+        return f"{kind} {self._counts[kind]}"
+
+    def _register(self, data: Any, key: int | str | None = None) -> None:
+        if key is None:
+            key = self._counts["input"] + self._counts["derived data set"] - 1
+        self._data_by_key[key], self._key_by_id[id(data)] = weakref.ref(data), key
+
+
+class FileDigests:
+    """The size and the digest of each input file, computed once, by the workers."""
 
     def __init__(self, scan: Scan) -> None:
         self._scan = scan
-        self._facts: list[Fact] = []
-        self._files: dict[str, str] = {}  # by label
-        self._digests: dict[str, tuple[int, str]] = {}
-        self._cached = self._derived = 0
+        self._known: dict[str, tuple[int, str]] = {}
 
-    def cached(self, source: Any, plan: Plan, load: Any) -> None:
-        self._cached += 1
-        label = f"input {self._cached}"
-        if isinstance(source, Reader):
-            self._facts += facts.of_options(label, source)
-        elif not all(piece.source for piece in plan.pieces):
-            self._facts.append(facts.fact(label, source))
-        files = dict.fromkeys(piece.source for piece in plan.pieces if piece.source)
-        self._files.update({f"file {number} of {label}": path for number, path in enumerate(files, 1)})
-        if load is not None:
-            self._facts.append(facts.of_function(f"the load function of {label}", load))
+    def compute(self, paths: list[str]) -> None:
+        paths = [path for path in dict.fromkeys(paths) if path not in self._known]
+        sizes = dict(zip(paths, self._scan(_size_of, paths), strict=True))
+        ranges = [_FileRange(path, start) for path in paths for start in range(0, sizes[path], _RANGE_BYTES)]
+        digests = {path: hashlib.sha256() for path in paths}
+        for part, digest in zip(ranges, self._scan(_digest_of, ranges), strict=True):
+            digests[part.source].update(digest)
+        self._known |= {path: (sizes[path], digests[path].hexdigest()[:32]) for path in paths}
 
-    def derived(self, *functions_and_values: Any) -> None:
-        self._derived += 1
-        self._facts.append(facts.of_function(f"derived data set {self._derived}", *functions_and_values))
-
-    def take(self) -> list[Fact]:
-        """The facts that are new since the last call."""
-        taken = [*self._of_files(), *self._facts]
-        self._facts, self._files = [], {}
-        return taken
-
-    def _of_files(self) -> Iterator[Fact]:
-        paths = [path for path in dict.fromkeys(self._files.values()) if path not in self._digests]
-        sizes = self._scan(_size, paths)
-        starts = [range(0, size, _RANGE_BYTES) for size in sizes]
-        ranges = [_Range(path, start) for path, own in zip(paths, starts, strict=True) for start in own]
-        digests = iter(self._scan(_digest, ranges))
-        for path, size, own in zip(paths, sizes, starts, strict=True):
-            self._digests[path] = size, hashlib.sha256(b"".join(next(digests) for _ in own)).hexdigest()
-        for label, path in self._files.items():
-            size, digest = self._digests[path]
-            yield label, f"{os.path.basename(path)}, {size:,} bytes", digest[:32], []
+    def facts(self, label: str, paths: tuple[str, ...]) -> Iterator[Fact]:
+        for number, path in enumerate(paths, 1):
+            size, digest = self._known[path]
+            yield Fact(f"file {number} of {label}", f"{os.path.basename(path)}, {size:,} bytes", digest, [])
 
 
-def _size(path: str) -> int:
+class _FileRange(NamedTuple):
+    """A part of a file. The attribute ``source`` sends its task to a host that has the file."""
+
+    source: str
+    start: int
+
+
+def _size_of(path: str) -> int:
     with reading(path):
         return os.path.getsize(path)
 
 
-def _digest(part: _Range) -> bytes:
+def _digest_of(part: _FileRange) -> bytes:
     digest = hashlib.sha256()
     with reading(part.source), open(part.source, "rb") as file:
         file.seek(part.start)
-        for _ in range(_RANGE_BYTES >> 18):  # in blocks that stay in cache
-            digest.update(file.read(1 << 18))
+        for _ in range(_RANGE_BYTES // _BLOCK_BYTES):
+            digest.update(file.read(_BLOCK_BYTES))
     return digest.digest()

@@ -36,7 +36,7 @@ class DirectoryLock:
             for other in set(folder.glob(f"{_PREFIX}*")) - {self._own}:
                 self._displace(other)
         except BaseException:
-            self.give_up()
+            self.release()
             raise
 
     def confirm(self) -> None:
@@ -48,7 +48,7 @@ class DirectoryLock:
                 f"{self._folder}: another run has taken over this folder, or removed it"
             ) from None
 
-    def give_up(self) -> None:
+    def release(self) -> None:
         self._ended.set()
         self._heart.join()
         self._own.unlink(missing_ok=True)

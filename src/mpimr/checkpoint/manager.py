@@ -1,304 +1,421 @@
-"""The record of a run's loops. A resume runs ``main`` again, and each loop finds its entry by position.
+"""Saving the loops of a run, and finding them again on a resume.
 
-The entries form a tree: each has those of the loops within the step that follows its saved state.
+A resume runs ``main`` again, and each loop finds its entry in the checkpoint by its position. The entries
+form a tree: each has those of the loops within the step that follows its saved state.
 """
 
+import dataclasses
 import hashlib
 import os
 import pickle
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from mpimr._errors import InputError, Suspended
-from mpimr.api.saved_data import ReleasedError, SavedData
-from mpimr.checkpoint import facts, storage
-from mpimr.checkpoint.facts import Fact
-from mpimr.checkpoint.freezing import freeze, thaw
-from mpimr.checkpoint.inputs import Inputs
+from mpimr._text import plural
+from mpimr.checkpoint import storage
+from mpimr.checkpoint.fingerprint import Fact, Fingerprinter, NoBroadcast, first_difference, form_of
+from mpimr.checkpoint.inputs import FileDigests, InputLog
 from mpimr.checkpoint.lock import DirectoryLock
-from mpimr.checkpoint.storage import Entry, Frozen
+from mpimr.checkpoint.migration import Format1Migration
+from mpimr.checkpoint.storage import EncodedValue, Entry
+from mpimr.checkpoint.values import ValueDecoder, encode
 from mpimr.driver.loop import Bookmark, Loop, copy_of
+from mpimr.io.reader import Plan
 
-if TYPE_CHECKING:
-    from mpimr.api.driver import Driver
-
-_USUAL_SECONDS = 10.0
-_WORK_TO_A_SAVE = 100  # by default, saving takes no more than 1 part in this many
+_DEFAULT_INTERVAL_SECONDS = 10.0
+_WORK_PER_SAVE = 100  # by default, saving takes no more than one part of the time in this many
 _NO_STATE: Any = object()
 
 
-class Saving(NamedTuple):
-    folder: str
+class CheckpointSettings(NamedTuple):
+    """Where and how often to save."""
+
+    directory: str
     every: int | float | None  # iterations, or seconds
-    private: bool = False  # whether it is mpimr's own, for a relaunch: then nothing about it is an error
+    is_temporary: bool = False  # mpimr keeps it for a relaunch, unasked, so nothing about it is an error
 
 
-@dataclass
+class RunAccess(Protocol):
+    """What the manager needs of the run that it saves."""
+
+    @property
+    def reproducible(self) -> bool: ...
+
+    def note(self, message: str) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+    def scan(self, fn: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """Apply ``fn`` to each item, on the workers."""
+
+    def substitute(self, obj: Any) -> tuple[Any, ...] | None:
+        """Return what to save in place of a data set or the like, with its kind first; else ``None``."""
+
+    def restore(self, saved: tuple[Any, ...]) -> Any:
+        """The inverse of ``substitute``."""
+
+
+class ReleasedError(Exception):
+    """A step has released a data set of the state before it, which therefore cannot be saved."""
+
+
+@dataclasses.dataclass
 class _Scope:
-    """Where ``main`` is: in itself, in a step, or (without entries) where nothing can be saved."""
+    """``main`` itself, the present step of a loop, or (without entries) a call in which nothing is saved."""
 
     entries: list[Entry] | None
-    position: int = 0
-    loop: "_Mark | None" = None
+    position: int = 0  # of the entry of the next loop
+    bookmark: "_LoopBookmark | None" = None
 
 
 class CheckpointManager:
-    def __init__(self, driver: "Driver", plan: Saving) -> None:
-        self._driver, self._plan, self._folder = driver, plan, Path(plan.folder).absolute()
-        self.inputs, self.data = Inputs(driver._scan), SavedData(driver)
+    """Keeps the checkpoint of one run. It holds the lock on the directory until ``close``."""
+
+    def __init__(self, run: RunAccess, settings: CheckpointSettings) -> None:
+        self.run, self._settings, self._directory = run, settings, Path(settings.directory).absolute()
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._claim = DirectoryLock(self._folder)
+            self._directory.mkdir(parents=True, exist_ok=True)
+            self._lock = DirectoryLock(self._directory)
         except OSError as error:
-            raise InputError(f"{plan.folder}: cannot hold checkpoints: {error.strerror}") from None
+            raise InputError(f"{settings.directory}: cannot hold checkpoints: {error.strerror}") from None
         try:
-            self._entries = storage.load(self._folder, driver.note)
+            self._entries = storage.load(self._directory, run.warn)
         except BaseException:
-            self._claim.give_up()
+            self._lock.release()
             raise
+        digests = FileDigests(run.scan)
+        self._log = InputLog(Fingerprinter(), digests)
+        self._migration = Format1Migration(digests, self._substitute)
         self._scopes = [_Scope(self._entries)]
-        self._iterations = plan.every if isinstance(plan.every, int) else None
-        self._seconds = plan.every if isinstance(plan.every, float) else None
-        self._unsaved = self._warned = False
-        self._steps, self._cost, self._saved_at = 0, 0.01, perf_counter()
-        self._due = self._saved_at + (self._seconds or _USUAL_SECONDS)
-        self._replays = 0  # of functions that are being recorded
-
-    @property
-    def in_main(self) -> bool:
-        """Whether what happens now will happen again on a resume."""
-        return len(self._scopes) == 1
-
-    @property
-    def warned(self) -> bool:
-        return self._warned
+        self._job_states: list[Mapping[str, Callable[..., Any]]] = []  # of each job that is running
+        self._every_steps = settings.every if isinstance(settings.every, int) else None
+        self._every_seconds = settings.every if isinstance(settings.every, float) else None
+        self._has_unsaved_values = self._has_checkpointed_function = self.stop_requested = False
+        self._steps_since_save, self._save_seconds, self._saved_at = 0, 0.01, perf_counter()
+        self._due_at = self._saved_at + (self._every_seconds or _DEFAULT_INTERVAL_SECONDS)
 
     def close(self) -> None:
         try:
-            if self._unsaved and not self._plan.private:
+            if self._has_unsaved_values and not self._settings.is_temporary:
                 self._save()
         finally:
-            self._claim.give_up()
+            self._lock.release()
 
-    def warn(self) -> bool:
-        """Hear that time is running out. Returns whether a loop will soon save, and end the run."""
-        self._warned = True
-        return not self.in_main or self._replays > 0
+    def request_stop(self) -> bool:
+        """Ask for a save and the end of the run. Returns whether a loop will soon see to that."""
+        self.stop_requested = True
+        return not self._in_main or self._has_checkpointed_function
+
+    def record_input(self, data: Any, source: Any, plan: Plan, load: Any) -> None:
+        """To be called for each data set from ``Driver.cache``."""
+        for log in self._active_logs():
+            log.add_input(data, source, plan, load)
+
+    def record_derived(self, data: Any, fn: Any, broadcast: tuple[Any, ...], *more: Any) -> None:
+        """To be called for each data set that a round keeps.
+
+        ``broadcast`` has the broadcast value, or is empty. ``more`` is ``scatter``, and for a shuffle
+        also ``reduce``.
+        """
+        for log in self._active_logs():
+            log.add_derived(data, fn, *(broadcast or [NoBroadcast()]), *more)
+
+    @contextmanager
+    def job(
+        self, name: str, params: Mapping[str, Any], states: Mapping[str, Callable[..., Any]]
+    ) -> Iterator[dict[str, Any]]:
+        """See ``Driver.job``."""
+        labels = {log: log.add_job(name, params) for log in self._active_logs()}
+        results: dict[str, Any] = {}
+        self._job_states.append(states)
+        try:
+            yield results
+        finally:
+            self._job_states.pop()
+        for log, label in labels.items():
+            for role, data in results.items():
+                log.add_job_result(label, role, data)
 
     @contextmanager
     def loop(self, record: Loop, start: Any, max_iter: int) -> Iterator[Bookmark]:
-        own = [] if callable(start) else [facts.fact("the form of the start", facts.form_of(start))]
-        entry = self._enter("loop", record.name, record.params, own)
+        """Surrounds one call of ``Driver.iterate``."""
+        form = None if callable(start) or self._job_states else form_of(start)
+        entry = self._enter("loop", record.name, record.params, start_form=form)
         scope = _Scope(None if entry is None else entry.inner)
         if entry is not None:
             if entry.iterations > max_iter:
-                raise self._foreign(f"it has done {entry.iterations} iterations, and max_iter is {max_iter}")
-            scope.loop = _Mark(self, entry, record, self._scopes[-1], scope)
+                raise self._refusal(f"it has done {entry.iterations} iterations, and max_iter is {max_iter}")
+            scope.bookmark = _LoopBookmark(self, entry, record, self._scopes[-1], scope)
         self._scopes.append(scope)
         try:
-            yield scope.loop or Bookmark()
+            yield scope.bookmark or Bookmark()
         except BaseException:
-            if scope.loop is not None and not self._plan.private:
+            if scope.bookmark is not None and not self._settings.is_temporary:
                 with suppress(Exception):  # as when the state has a data set, and a round was cut off
-                    scope.loop.record_place()
+                    scope.bookmark.update_entry()
             raise
         finally:
             self._scopes.pop()
         if entry is not None:  # much may follow that cannot be saved
-            self._consider(soon=self.in_main)
+            self._save_if_due(or_cheap=self._in_main)
 
-    def recording(
+    def checkpointed(
         self, fn: Callable[..., Any], name: str, params: Mapping[str, Any] | None
     ) -> Callable[..., Any]:
-        if (entry := self._enter("function", name, params, [facts.of_function("the function", fn)])) is None:
+        """See ``Driver.checkpointed``."""
+        if (entry := self._enter("function", name, params, function=fn)) is None:
             return fn
         if entry.values:
-            self._driver.note(f"{name}: replaying {len(entry.values)} saved results")
-        self._replays += 1
+            self.run.note(f"{name}: replaying {len(entry.values)} saved results")
+        self._has_checkpointed_function = True
 
         @wraps(fn)
-        def recorded(*arguments: Any, **options: Any) -> Any:
-            key = _digest(self.freeze((arguments, sorted(options.items()))))
+        def with_saved_results(*arguments: Any, **options: Any) -> Any:
+            key = _digest(encode((arguments, sorted(options.items())), self._substitute))
             if key in entry.values:
-                return self.thaw(entry.values[key])
+                return self.decode(entry.values[key])
             self._scopes.append(_Scope(None))
             try:
                 result = fn(*arguments, **options)
             finally:
                 self._scopes.pop()
-            self.keep(entry, key, result)
+            self.store(entry, key, result)
             self.count_step()
             return result
 
-        return recorded
+        return with_saved_results
 
-    def own_folder(self, name: str, params: Mapping[str, Any] | None) -> Path | None:
-        if (entry := self._enter("folder", name, params, [])) is None:
+    def job_directory(self, name: str, params: Mapping[str, Any] | None) -> Path | None:
+        """See ``Driver.checkpoint_folder``."""
+        if (entry := self._enter("folder", name, params)) is None:
             return None
         if not entry.values:
-            self.keep(entry, "name", f"files-{secrets.token_hex(6)}")
+            self.store(entry, "name", f"files-{secrets.token_hex(6)}")
             self._save()
-        folder: Path = self._folder / self.thaw(entry.values["name"])
-        folder.mkdir(exist_ok=True)
-        return folder
+        directory: Path = self._directory / self.decode(entry.values["name"])
+        directory.mkdir(exist_ok=True)
+        return directory
 
-    def freeze(self, value: Any) -> Frozen:
-        return freeze(value, self.data.stand_in)
-
-    def thaw(self, frozen: Frozen) -> Any:
-        return thaw(frozen, self.data.revive)
-
-    def keep(self, entry: Entry, key: str, value: Any) -> bool:
+    def store(self, entry: Entry, key: str, value: Any) -> bool:
+        """Put a value into an entry, for the next save. Returns whether that was possible."""
         try:
-            entry.values[key] = self.freeze(value)
+            entry.values[key] = encode(value, self._substitute)
         except ReleasedError:
             return False
         except (TypeError, AttributeError, pickle.PicklingError) as error:
             problem = f"a checkpoint cannot hold this value: {error}"
-            if not self._plan.private:
+            if not self._settings.is_temporary:
                 raise TypeError(problem) from None
-            self._driver.note(f"warning: a relaunch will start afresh, as {problem}")
+            self.run.warn(f"a relaunch will start afresh, as {problem}")
             return False
-        self._unsaved = True
+        self._has_unsaved_values = True
         return True
 
+    def decode(self, encoded: EncodedValue) -> Any:
+        return ValueDecoder(encoded, self._restore).load()
+
     def count_step(self) -> None:
-        self._steps += 1
-        if self._warned or self._steps == self._iterations or perf_counter() > self._due:
-            self._consider()
+        self._steps_since_save += 1
+        if (
+            self.stop_requested
+            or self._steps_since_save == self._every_steps
+            or perf_counter() > self._due_at
+        ):
+            self._save_if_due()
 
-    def note(self, message: str) -> None:
-        self._driver.note(message)
+    @property
+    def _in_main(self) -> bool:
+        """Whether the run is outside every loop, so that a resume will do again what it does now."""
+        return len(self._scopes) == 1
 
-    def _consider(self, soon: bool = False) -> None:
-        now, every = perf_counter(), self._iterations
-        due = now > self._due if every is None else self._steps >= every
-        if self._warned or due or (soon and now > self._saved_at + _WORK_TO_A_SAVE * self._cost):
-            self._save()
-        if self._warned:
-            raise Suspended
+    @property
+    def _is_migrating(self) -> bool:
+        """Whether the run has yet to reach some entries of an older format. They are the last ones."""
+        return bool(self._entries) and self._entries[-1].format_version < storage.FORMAT_VERSION
 
-    def _enter(self, kind: str, name: Any, params: Mapping[str, Any] | None, own: list[Fact]) -> Entry | None:
+    def _active_logs(self) -> list[InputLog]:
+        if not self._in_main or self._job_states:
+            return []
+        return [self._log, self._migration.log] if self._is_migrating else [self._log]
+
+    def _substitute(self, obj: Any) -> tuple[Any, ...] | None:
+        if (key := self._log.key_of(obj)) is not None:
+            return "remade", key
+        for states in self._job_states:
+            for name, cls in states.items():
+                if type(obj) is cls:
+                    fields = getattr(obj, "_fields", None) or [
+                        field.name for field in dataclasses.fields(obj)
+                    ]
+                    return "job state", name, {field: getattr(obj, field) for field in fields}
+        return self.run.substitute(obj)
+
+    def _restore(self, saved: tuple[Any, ...]) -> Any:
+        match saved:
+            case "remade", key:
+                if (data := self._log.find(key)) is None:
+                    raise RuntimeError("the saved state has a data set that main no longer refers to")
+                return data
+            case "job state", name, fields:
+                if not (self._job_states and name in self._job_states[-1]):
+                    raise self._refusal(f"its state is of the form {name!r}, which this job does not know")
+                return self._job_states[-1][name](**fields)
+        return self.run.restore(saved)
+
+    def _enter(
+        self,
+        kind: str,
+        name: str | None,
+        params: Mapping[str, Any] | None,
+        start_form: str | None = None,
+        function: Any = None,
+    ) -> Entry | None:
+        """Return the next entry of the present scope, saved or new; ``None`` where nothing can be saved."""
         scope = self._scopes[-1]
-        if scope.loop is not None:
-            scope.loop.nests = True
-        if scope.entries is None or (scope.loop is not None and scope.loop.state_is_lost):
+        if scope.bookmark is not None:
+            scope.bookmark.has_inner_loops = True
+        if scope.entries is None or (scope.bookmark is not None and scope.bookmark.state_is_lost):
             return None
-        ours = [facts.fact("the kind of work", kind), facts.fact(f"the name of the {kind}", name)]
-        ours += [facts.fact(str(key), value) for key, value in (params or {}).items()]
-        if self.in_main:
-            ours += [facts.fact("reproducible", self._driver.reproducible), *self.inputs.take()]
-        ours += own
-        if scope.position < len(scope.entries):
-            difference = facts.difference(scope.entries[scope.position].facts, ours)
-            saved = any(entry.values or entry.inner for entry in scope.entries[scope.position :])
-            if difference is not None and saved and self.in_main and not self._plan.private:
-                raise self._foreign(difference)
-            if difference is not None:  # a step may go another way, as its sums were rounded otherwise
-                del scope.entries[scope.position :]
+
+        def own_facts(fingerprinter: Fingerprinter) -> list[Fact]:
+            values = [("the kind of work", kind), (f"the name of the {kind}", name), *(params or {}).items()]
+            facts = [fingerprinter.of_value(str(label), value) for label, value in values]
+            if self._in_main:
+                facts.append(fingerprinter.of_value("reproducible", self.run.reproducible))
+            if start_form is not None:
+                facts.append(fingerprinter.of_value("the form of the start", start_form))
+            if function is not None:
+                facts.append(fingerprinter.of_function("the function", function))
+            return facts
+
+        facts = own_facts(Fingerprinter())
+        if self._in_main:
+            facts += [fact for event in self._log.take() for fact in event.facts]
+        if later := scope.entries[scope.position :]:
+            if later[0].format_version == storage.FORMAT_VERSION:
+                difference = first_difference(later[0].facts, facts)
+            else:
+                old_facts = own_facts(self._migration.fingerprinter)
+                if (difference := self._migration.convert(later[0], old_facts, params or {})) is None:
+                    later[0].facts = facts
+            if difference is not None:
+                has_work = any(entry.values or entry.inner for entry in later)
+                if has_work and self._in_main and not self._settings.is_temporary:
+                    raise self._refusal(difference)
+                del scope.entries[scope.position :]  # a step may go another way, if its sums round otherwise
         if scope.position == len(scope.entries):
-            scope.entries.append(Entry(list(ours)))
+            scope.entries.append(Entry(facts))
         scope.position += 1
         return scope.entries[scope.position - 1]
 
-    def _foreign(self, difference: str) -> InputError:
+    def _refusal(self, difference: str) -> InputError:
         return InputError(
-            f"{self._plan.folder}: the checkpoint is of another run: {difference}; "
+            f"{self._settings.directory}: the checkpoint is of another run: {difference}; "
             "name another folder, or remove this one"
         )
 
+    def _save_if_due(self, or_cheap: bool = False) -> None:
+        now = perf_counter()
+        is_due = (
+            now > self._due_at if self._every_steps is None else self._steps_since_save >= self._every_steps
+        )
+        is_cheap = now > self._saved_at + _WORK_PER_SAVE * self._save_seconds
+        if self.stop_requested or is_due or (or_cheap and is_cheap):
+            self._save()
+        if self.stop_requested:
+            raise Suspended
+
     def _save(self) -> None:
+        if self._is_migrating:  # the old file has all the progress of loops, and must stay until it is read
+            return
         start = perf_counter()
         for scope in self._scopes:
-            if scope.loop is not None:
-                scope.loop.record_place()
-        self._claim.confirm()
+            if scope.bookmark is not None:
+                scope.bookmark.update_entry()
+        self._lock.confirm()
         try:
-            storage.save(self._folder, self._entries)
+            storage.save(self._directory, self._entries)
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno else error
-            self.note(f"warning: cannot write a checkpoint to {self._plan.folder}, and going on: {reason}")
-        self._unsaved, self._steps, self._saved_at = False, 0, perf_counter()
-        self._cost = self._saved_at - start
-        usual = max(_USUAL_SECONDS, _WORK_TO_A_SAVE * self._cost)
-        self._due = self._saved_at + (self._seconds or usual)
+            self.run.warn(f"cannot write a checkpoint to {self._settings.directory}, and going on: {reason}")
+        self._has_unsaved_values, self._steps_since_save, self._saved_at = False, 0, perf_counter()
+        self._save_seconds = self._saved_at - start
+        default_interval = max(_DEFAULT_INTERVAL_SECONDS, _WORK_PER_SAVE * self._save_seconds)
+        self._due_at = self._saved_at + (self._every_seconds or default_interval)
 
 
-class _Mark(Bookmark):
-    """The place of one loop. A loop within a step can be saved only with the state from before that step."""
+class _LoopBookmark(Bookmark):
+    """Follows one loop, and holds its last whole state: the one from before the present step.
+
+    A loop within a step can be saved only together with that state.
+    """
 
     def __init__(
-        self, journal: CheckpointManager, entry: Entry, record: Loop, outer: _Scope, inner: _Scope
+        self, manager: CheckpointManager, entry: Entry, record: Loop, outer: _Scope, inner: _Scope
     ) -> None:
-        self._journal, self._entry, self._record, self._outer, self._inner = (
-            journal,
-            entry,
-            record,
-            outer,
-            inner,
-        )
+        self._manager, self._entry, self._record = manager, entry, record
+        self._outer, self._inner = outer, inner
         self._state = _NO_STATE
         self._iterations = 0  # that had been done at that state
-        self._stepping = False
-        self.nests = False  # whether loops run within it, so that each state is worth a copy
+        self._has_stepped = False
+        self.has_inner_loops = False  # which make each state worth a copy
 
     @property
     def state_is_lost(self) -> bool:
-        return self._stepping and self._state is _NO_STATE
+        """Whether the step may have changed the state in place, and there is no copy."""
+        return self._has_stepped and self._state is _NO_STATE
 
     def start(self, state: Any) -> Any:
         entry, record = self._entry, self._record
         if not entry.values:
             return super().start(state)
-        state, record.history = self._journal.thaw(entry.values["state"])
+        state, record.history = self._manager.decode(entry.values["state"])
         record.iterations, record.converged, record.seconds = entry.iterations, entry.converged, entry.seconds
-        steps = f"{record.iterations} iteration{'s' * (record.iterations != 1)}"
-        self._journal.note(f"{record.name or 'iterate'}: resumed after {steps}")
+        done = plural(record.iterations, "iteration")
+        self._manager.run.note(f"{record.name or 'iterate'}: resumed after {done}")
         return state
 
     def before_step(self, state: Any, copied: bool) -> None:
-        first, self._stepping = not self._stepping, True
-        if first and self._outer.entries is not None:
+        is_first, self._has_stepped = not self._has_stepped, True
+        if is_first and self._outer.entries is not None:
             del self._outer.entries[self._outer.position :]  # they followed from an earlier end of this loop
-        if not (first and self._entry.values):
+        if not (is_first and self._entry.values):
             self._inner.entries, self._inner.position = [], 0
         self._state, self._iterations = state, self._record.iterations
-        if not first:
-            self._journal.count_step()
+        if not is_first:
+            self._manager.count_step()
         if not copied:
             self._state = _NO_STATE
-            if first or self.nests:
+            if is_first or self.has_inner_loops:
                 with suppress(Exception):  # then it cannot be saved either, which is reported
                     self._state = copy_of(state)
 
     def finish(self, state: Any) -> None:
         self._inner.entries, self._state, self._iterations = [], state, self._record.iterations
-        self.record_place()
+        self.update_entry()
 
-    def record_place(self) -> None:
+    def update_entry(self) -> None:
+        """Bring the loop's entry up to its last whole state, if there is one."""
         entry, record = self._entry, self._record
         if self._state is _NO_STATE or self._iterations != record.iterations:
             return
         if record.iterations != entry.iterations or not entry.values:
-            if not self._journal.keep(entry, "state", (self._state, record.history)):
+            if not self._manager.store(entry, "state", (self._state, record.history)):
                 return
-            entry.iterations, entry.converged, entry.seconds = (
-                record.iterations,
-                record.converged,
-                record.seconds,
-            )
+            entry.iterations, entry.converged = record.iterations, record.converged
+            entry.seconds = record.seconds
         entry.inner = self._inner.entries or []
 
 
-def _digest(frozen: Frozen) -> str:
-    digest = hashlib.sha256(frozen.pickle)
-    for array in frozen.arrays:
+def _digest(encoded: EncodedValue) -> str:
+    digest = hashlib.sha256(encoded.pickle)
+    for array in encoded.arrays:
         digest.update(f"{array.dtype}{array.shape}".encode())
         digest.update(array.view("u1").data)
     return digest.hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""Checkpoint files. The format is in docs/failures.md."""
+"""Reading and writing checkpoint files, whose format the manual describes."""
 
 import hashlib
 import json
@@ -14,67 +14,72 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpimr._errors import InputError
+from mpimr.checkpoint.fingerprint import Fact
 from mpimr.io.hdf5 import create_hdf5
 
-FORMAT_VERSION = 1
-LATEST, PREVIOUS, _ASIDE = "checkpoint.h5", "checkpoint.previous.h5", ".checkpoint.part"
+FORMAT_VERSION = 2
+LATEST, PREVIOUS, _TEMPORARY = "checkpoint.h5", "checkpoint.previous.h5", ".checkpoint.part"
 
 # HDF5 leaves the first bytes to its user. A checksum there is verified before HDF5 reads anything.
 _BANNER_BYTES = 512
 _BANNER = re.compile(rb"mpimr checkpoint, format (\d+), sha256 ([0-9a-f]{64})\n")
 
 
-class Frozen(NamedTuple):
+class EncodedValue(NamedTuple):
     """A value: its pickle, and the large arrays that the pickle refers to by position."""
 
     pickle: bytes
-    arrays: list[NDArray[Any]]
+    arrays: list[Any]
 
 
 @dataclass
 class Entry:
-    """What is saved of one loop, of one ``checkpointed`` function, or of one folder of a job's own."""
+    """What is saved of one loop, of one ``checkpointed`` function, or of one job's directory of files."""
 
-    facts: list[Any]  # that say which run it belongs to
+    facts: list[Fact]  # that say which run it belongs to
     iterations: int = 0
     converged: bool = False
     seconds: float = 0.0
-    values: dict[str, Frozen] = field(default_factory=dict)
+    values: dict[str, EncodedValue] = field(default_factory=dict)
     inner: list["Entry"] = field(default_factory=list)  # of the step that follows the saved state
+    format_version: int = FORMAT_VERSION  # of its facts and values
 
 
-def load(folder: Path, warn: Callable[[str], None]) -> list[Entry]:
-    """The entries of the newest sound checkpoint. A damaged one is renamed, lest it replace a sound one."""
-    (folder / _ASIDE).unlink(missing_ok=True)
-    for path in folder / LATEST, folder / PREVIOUS:
+def load(directory: Path, warn: Callable[[str], None]) -> list[Entry]:
+    """Return the entries of the newest intact checkpoint.
+
+    A damaged file is renamed, so that the next save does not put it in place of an intact previous one.
+    """
+    (directory / _TEMPORARY).unlink(missing_ok=True)
+    for path in directory / LATEST, directory / PREVIOUS:
         if not path.exists():
             continue
-        if _is_sound(path):
+        if _is_intact(path):
             return _read(path)
         path.replace(path.with_suffix(".damaged"))
-        older = path.name == LATEST and (folder / PREVIOUS).exists()
-        warn(f"warning: {path} is damaged; {'trying the previous one' if older else 'starting afresh'}")
+        older = path.name == LATEST and (directory / PREVIOUS).exists()
+        warn(f"{path} is damaged; {'trying the previous one' if older else 'starting afresh'}")
     return []
 
 
-def save(folder: Path, entries: list[Entry]) -> None:
-    """At every moment, the folder has a whole checkpoint if it had one before."""
-    aside = folder / _ASIDE
+def save(directory: Path, entries: list[Entry]) -> None:
+    """Write a checkpoint, such that a directory that had a whole one has one at every moment."""
+    temporary = directory / _TEMPORARY
     try:
-        _write(aside, entries)
-        with open(aside, "r+b") as file:
+        _write(temporary, entries)
+        with open(temporary, "r+b") as file:
             banner = f"mpimr checkpoint, format {FORMAT_VERSION}, sha256 {_checksum(file)}\n"
             file.seek(0)
             file.write(banner.encode())
             file.flush()
             os.fsync(file.fileno())
         with suppress(FileNotFoundError):
-            (folder / LATEST).replace(folder / PREVIOUS)
-        aside.replace(folder / LATEST)
+            (directory / LATEST).replace(directory / PREVIOUS)
+        temporary.replace(directory / LATEST)
     finally:
-        aside.unlink(missing_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    with suppress(OSError):  # not every file system syncs a folder
+        temporary.unlink(missing_ok=True)
+    descriptor = os.open(directory, os.O_RDONLY)
+    with suppress(OSError):  # not every file system syncs a directory
         os.fsync(descriptor)
     os.close(descriptor)
 
@@ -84,7 +89,7 @@ def _checksum(file: Any) -> str:
     return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _is_sound(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
     with open(path, "rb") as file:
         banner = _BANNER.match(file.read(_BANNER_BYTES))
         if banner and int(banner[1]) > FORMAT_VERSION:
@@ -95,17 +100,19 @@ def _is_sound(path: Path) -> bool:
 def _write(path: Path, entries: list[Entry]) -> None:
     pickles, arrays = bytearray(), list[NDArray[Any]]()
 
-    def placed(value: Frozen) -> dict[str, list[int]]:
+    def value_as_json(value: EncodedValue) -> dict[str, list[int]]:
         start, first = len(pickles), len(arrays)
         pickles.extend(value.pickle)
         arrays.extend(value.arrays)
         return {"pickle": [start, len(pickles)], "arrays": [first, len(arrays)]}
 
-    def listed(entry: Entry) -> dict[str, Any]:
-        values = {name: placed(value) for name, value in entry.values.items()}
-        return vars(entry) | {"values": values, "inner": list(map(listed, entry.inner))}
+    def entry_as_json(entry: Entry) -> dict[str, Any]:
+        values = {name: value_as_json(value) for name, value in entry.values.items()}
+        fields = vars(entry) | {"values": values, "inner": list(map(entry_as_json, entry.inner))}
+        del fields["format_version"]  # the file has one for all
+        return fields
 
-    contents = json.dumps(list(map(listed, entries))).encode()
+    contents = json.dumps(list(map(entry_as_json, entries))).encode()
     with create_hdf5(path, userblock_size=_BANNER_BYTES) as (file, _):
         file.attrs["format_version"] = FORMAT_VERSION
         file["contents"], file["pickles"] = (np.frombuffer(part, np.uint8) for part in (contents, pickles))
@@ -119,12 +126,15 @@ def _read(path: Path) -> list[Entry]:
     with h5py.File(path, "r", locking=False) as file:
         pickles = file["pickles"][:].tobytes()
 
-        def value(pickle: list[int], arrays: list[int]) -> Frozen:
-            return Frozen(pickles[slice(*pickle)], [file[f"arrays/{number}"][:] for number in range(*arrays)])
+        def read_value(pickle: list[int], arrays: list[int]) -> EncodedValue:
+            return EncodedValue(
+                pickles[slice(*pickle)], [file[f"arrays/{number}"][:] for number in range(*arrays)]
+            )
 
-        def entry(listed: dict[str, Any]) -> Entry:
-            values = {name: value(**place) for name, place in listed["values"].items()}
-            listed.update(values=values, inner=list(map(entry, listed["inner"])))
-            return Entry(**listed)
+        def read_entry(fields: dict[str, Any]) -> Entry:
+            fields["facts"] = [Fact(*fact) for fact in fields["facts"]]
+            fields["values"] = {name: read_value(**ranges) for name, ranges in fields["values"].items()}
+            fields["inner"] = list(map(read_entry, fields["inner"]))
+            return Entry(**fields, format_version=int(file.attrs["format_version"]))
 
-        return list(map(entry, json.loads(file["contents"][:].tobytes())))
+        return list(map(read_entry, json.loads(file["contents"][:].tobytes())))

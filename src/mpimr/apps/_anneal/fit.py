@@ -44,7 +44,7 @@ class AnnealResult:
 class _State(NamedTuple):
     """In coordinates that are centered, and scaled to within 1."""
 
-    heat: float
+    temperature: float
     centers: Array
     masses: Array  # which add up to 1
     axes: Array  # each cluster's longest, found by one step of power iteration in each sweep
@@ -52,8 +52,8 @@ class _State(NamedTuple):
 
 
 class _Cooling(NamedTuple):
-    state: _State
-    going_down: bool  # or else merging
+    clusters: _State
+    is_cooling: bool  # or else merging
     schedule: tuple[tuple[float, int], ...]  # the temperature and the number of clusters after each step
 
 
@@ -75,24 +75,27 @@ def anneal(
     _plots.check(plot, given.sources)
     space = survey(given)
     check_k(k, space.rows, given)
-    data = given.map(as_points, space.dtype, keep=True) if given.resident else given
+    states = {"soft clusters": _State, "annealing": _Cooling, **lloyd.STATES}
+    with mr.job("anneal", {"points": given}, states=states) as results:
+        data = given.map(as_points, space.dtype, keep=True) if given.resident else given
 
-    state, schedule = _cool(mr, data, space, k, cooling)
-    start = state.centers[np.arange(k) % len(state.centers)] / space.scale + space.mean
-    best = lloyd.lloyd(mr, data, space, start.copy, max_iter=1000, tol=0, params={})
+        state, schedule = _cool(mr, data, space, k, cooling)
+        start = state.centers[np.arange(k) % len(state.centers)] / space.scale + space.mean
+        best = lloyd.lloyd(mr, data, space, start.copy, max_iter=1000, tol=0, params={})
+        results.update(lloyd.label_rows(given, data, space, best.centers))
     if not best.sizes.all():
         mr.note(f"warning: some of the {k} clusters ended empty; there may be fewer than {k} distinct points")
     temperatures, counts = np.array(schedule).reshape(-1, 2).T
     temperatures /= space.scale**2
     if plot is not None:
         pictures.draw(plot, data, space, best, given.columns, partial(_draw_schedule, temperatures, counts))
-    labels = lloyd.labels(data, space, best.centers).as_array()
+    labels, rows = results["labels"].as_array(), results["rows"].as_array() if "rows" in results else None
     outcome = (
         best.inertia,
         len(schedule),
         best.loop.converged,
         best.sizes,
-        given.input_rows() if given.dropped_rows else None,
+        rows,
     )
     return AnnealResult(best.centers.astype(space.dtype), labels, *outcome, temperatures, counts.astype(int))
 
@@ -108,7 +111,7 @@ def _cool(
     generic /= np.linalg.norm(generic)
 
     def sweep(state: _State) -> _State:
-        table = data.fold(sums, (state.centers, state.axes, np.log(state.masses), state.heat))
+        table = data.fold(sums, (state.centers, state.axes, np.log(state.masses), state.temperature))
         alive = table[:, 0] > 1e-6  # of a point
         masses, offsets, turned = table[alive, :1], table[alive, 1 : 1 + width], table[alive, 1 + width :]
         moves = offsets / masses
@@ -126,8 +129,8 @@ def _cool(
     def settled(old: _State, new: _State) -> bool:
         return (
             old.centers.shape == new.centers.shape
-            and np.square(new.centers - old.centers).sum(axis=1).max() <= _SETTLED * new.heat
-            and np.abs(new.variances - old.variances).max() <= 0.01 * new.heat
+            and np.square(new.centers - old.centers).sum(axis=1).max() <= _SETTLED * new.temperature
+            and np.abs(new.variances - old.variances).max() <= 0.01 * new.temperature
         )
 
     def step(before: _Cooling) -> _Cooling:
@@ -135,20 +138,22 @@ def _cool(
         if not schedule:  # finds the first critical temperature
             state = mr.iterate(sweep, state, max_iter=_MOST_SWEEPS, until=settled)
         if cooling_down:  # nothing happens above the next critical temperature, so it may hurry there
-            heat = max(min(state.heat, 2 * state.variances.max()) * cooling, state.heat * cooling / 2)
-            state = _split(_with_room(state._replace(heat=heat), most), most)
+            temperature = max(
+                min(state.temperature, 2 * state.variances.max()) * cooling, state.temperature * cooling / 2
+            )
+            state = _split(_with_room(state._replace(temperature=temperature), most), most)
         else:
             state = _merged(state, *_closest(state)[1:])
         state = mr.iterate(sweep, state, max_iter=_MOST_SWEEPS, until=settled)
-        hard = len(state.centers) >= most and state.heat < float(state.masses @ state.variances)
-        cooling_down = cooling_down and not hard and state.heat > _COLDEST * hottest
-        return _Cooling(state, cooling_down, (*schedule, (state.heat, len(state.centers))))
+        hard = len(state.centers) >= most and state.temperature < float(state.masses @ state.variances)
+        cooling_down = cooling_down and not hard and state.temperature > _COLDEST * hottest
+        return _Cooling(state, cooling_down, (*schedule, (state.temperature, len(state.centers))))
 
     def done(_: _Cooling, new: _Cooling) -> bool:
-        return not new.going_down and len(new.state.centers) <= k
+        return not new.is_cooling and len(new.clusters.centers) <= k
 
     def clusters(now: _Cooling) -> int:
-        return len(now.state.centers)
+        return len(now.clusters.centers)
 
     hottest = 2 * space.scatter * space.scale**2 / space.rows  # at or above the first critical temperature
     state = _State(hottest or 1, np.zeros((1, width)), np.ones(1), generic[None], np.zeros(1))
@@ -159,12 +164,12 @@ def _cool(
         cooled = mr.iterate(
             step, cooled, max_iter=steps, until=done, metric=clusters, name="anneal", params=params
         )
-    return cooled.state, list(cooled.schedule)
+    return cooled.clusters, list(cooled.schedule)
 
 
 def _split(state: _State, most: int) -> _State:
     """A cluster parts along its longest axis when the temperature falls below twice its variance there."""
-    ripe = np.flatnonzero(2 * state.variances > state.heat)
+    ripe = np.flatnonzero(2 * state.variances > state.temperature)
     ripe = ripe[np.argsort(-(state.masses * state.variances)[ripe], kind="stable")]
     ripe = ripe[: most - len(state.centers)]
     if not len(ripe):
@@ -175,12 +180,12 @@ def _split(state: _State, most: int) -> _State:
     centers[ripe] -= nudges
     centers[twins] += nudges
     masses[ripe] = masses[twins] = masses[ripe] / 2
-    return _State(state.heat, centers, masses, state.axes[own], state.variances[own])
+    return _State(state.temperature, centers, masses, state.axes[own], state.variances[own])
 
 
 def _with_room(state: _State, most: int) -> _State:
     """Once no more clusters may form, two that are close make way for a split that gains more."""
-    gains = np.sort((state.masses * state.variances / 2)[2 * state.variances > state.heat])[::-1]
+    gains = np.sort((state.masses * state.variances / 2)[2 * state.variances > state.temperature])[::-1]
     for gain in gains[most - len(state.centers) :][: len(state.centers) // 4]:
         cost, *pair = _closest(state)
         if cost >= gain:
@@ -201,7 +206,7 @@ def _closest(state: _State) -> tuple[float, int, int]:
 def _merged(state: _State, kept: int, lost: int) -> _State:
     centers, masses, both = state.centers.copy(), state.masses.copy(), [kept, lost]
     centers[kept], masses[kept] = np.average(centers[both], 0, masses[both]), masses[both].sum()
-    return _State(state.heat, *(np.delete(part, lost, 0) for part in (centers, masses, *state[3:])))
+    return _State(state.temperature, *(np.delete(part, lost, 0) for part in (centers, masses, *state[3:])))
 
 
 def _sums(dtype: np.dtype[Any], mean: Array, scale: float, partition: Any, given: tuple[Any, ...]) -> Array:

@@ -74,14 +74,16 @@ def kmeans(
             f"{init_name} has {start.shape[1]} columns, but {name_of(given)} has {len(space.origin)}"
         )
 
-    # A data set of our own converts the points once, if need be, and takes its scratch with it.
-    data = given.map(as_points, space.dtype, keep=True) if given.resident else given
-    params = {"k": k, "init": start, "seed": seed if start is None else None}
-    runs = (
-        lloyd.lloyd(mr, data, space, partial(_start, start, data, space, k, own), max_iter, tol, params)
-        for own in np.random.SeedSequence(seed).spawn(n_init)
-    )
-    best = min(runs, key=lambda run: run.inertia)
+    with mr.job("kmeans", {"points": given}, states=lloyd.STATES) as results:
+        # A data set of our own converts the points once, if need be, and takes its scratch with it.
+        data = given.map(as_points, space.dtype, keep=True) if given.resident else given
+        params = {"k": k, "init": start, "seed": seed if start is None else None}
+        runs = (
+            lloyd.lloyd(mr, data, space, partial(_start, start, data, space, k, own), max_iter, tol, params)
+            for own in np.random.SeedSequence(seed).spawn(n_init)
+        )
+        best = min(runs, key=lambda run: run.inertia)
+        results.update(lloyd.label_rows(given, data, space, best.centers))
     if not best.sizes.all():
         empty = int((best.sizes == 0).sum())
         mr.note(
@@ -89,10 +91,10 @@ def kmeans(
         )
     if plot is not None:
         pictures.draw(plot, data, space, best, given.columns)
-    labels = lloyd.labels(data, space, best.centers).as_array()
+    labels, rows = results["labels"].as_array(), results["rows"].as_array() if "rows" in results else None
     centers = best.centers.astype(space.dtype)
     outcome = best.inertia, best.loop.iterations, best.loop.converged, best.sizes
-    return KMeansResult(centers, labels, *outcome, given.input_rows() if given.dropped_rows else None)
+    return KMeansResult(centers, labels, *outcome, rows)
 
 
 def _start(given: Array | None, *seeding: Any) -> Array:

@@ -23,6 +23,9 @@ class _State(NamedTuple):
     sizes: Array  # a column
 
 
+STATES = {"centers": _State}  # for Driver.job
+
+
 def lloyd(
     mr: "mpimr.Driver",
     data: "mpimr.Dataset",
@@ -79,8 +82,14 @@ def lloyd(
     return Solution(centers, sizes, exact, mr.last_loop)
 
 
-def labels(data: "mpimr.Dataset", space: Space, centers: Array) -> "mpimr.Dataset":
-    return data.map(partial(_labels, frame_of(space)), centers, keep=True)
+def label_rows(
+    given: "mpimr.Dataset", data: "mpimr.Dataset", space: Space, centers: Array
+) -> dict[str, "mpimr.Dataset"]:
+    """Return the data set of ``labels``, and that of their input ``rows`` if some of those were dropped."""
+    results = {"labels": data.map(partial(_labels, frame_of(space)), centers, keep=True)}
+    if given.dropped_rows and (rows := given.input_rows().dataset) is not None:
+        results["rows"] = rows
+    return results
 
 
 def _sums(frame: Frame, partition: Any, centers: Array) -> Array:

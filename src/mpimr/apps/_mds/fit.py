@@ -86,25 +86,35 @@ def mds(
     _check_memory(mr, data, items, weights is not None)
     start = None if init is None else _given_start(init, count, dims)
     cuts = triangle.cuts_for(count, partitions)
-    if points:
-        blocks = triangle.of_points(mr, table, cuts)
-    else:
-        blocks = triangle.folded(mr, data, first_rows, items, cuts, "distances")
-    del data
+    matrix = None if weights is None else _matrix(mr, weights, "the weights")
+    inputs = {"distances": data, "points": bool(points), "weights": matrix and matrix[0]}
+    with mr.job("mds", inputs, states={"map": smacof.State}):
+        if points:
+            blocks = triangle.of_points(mr, table, cuts)
+        else:
+            blocks = triangle.folded(mr, data, first_rows, items, cuts, "distances")
+        del data, inputs
 
-    missing = blocks.fold(_known) < count * (count - 1) // 2
-    blocks, degrees = _weighted(mr, blocks, weights, missing, items, cuts)
-    classical = partial(smacof.classical_start, blocks, count, dims, seed, missing or weights is not None)
-    params = {
-        "dims": dims,
-        "init": start,
-        "seed": seed if start is None else None,
-        "tol": tol,
-        "partitions": partitions,
-    }
-    state = smacof.smacof(
-        mr, blocks, (count, dims), classical if start is None else start.copy, degrees, max_iter, tol, params
-    )
+        missing = blocks.fold(_known) < count * (count - 1) // 2
+        blocks, degrees = _weighted(mr, blocks, matrix, missing, items, cuts)
+        classical = partial(smacof.classical_start, blocks, count, dims, seed, missing or weights is not None)
+        params = {
+            "dims": dims,
+            "init": start,
+            "seed": seed if start is None else None,
+            "tol": tol,
+            "partitions": partitions,
+        }
+        state = smacof.smacof(
+            mr,
+            blocks,
+            (count, dims),
+            classical if start is None else start.copy,
+            degrees,
+            max_iter,
+            tol,
+            params,
+        )
     assert mr.last_loop is not None
     if not math.isfinite(state.stress):
         raise mpimr.InputError(f"{items.source}: rescale the values: their squares overflow")
@@ -181,7 +191,7 @@ def _weighted(
     """Give the blocks their weights, unless all are 1. Also returns each item's sum of them."""
     count = len(items.names)
     if weights is not None:
-        data, first_rows, theirs = _matrix(mr, weights, "the weights")
+        data, first_rows, theirs = weights
         if len(theirs.names) != count:
             raise mpimr.InputError(
                 f"{theirs.source}: has {len(theirs.names)} items, but {items.source} has {count}"

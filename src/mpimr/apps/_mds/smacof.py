@@ -25,7 +25,7 @@ class State(NamedTuple):
     """The maps stay on the workers, in the form that ``_as_axes`` gives."""
 
     axes: "mpimr.Variable"
-    pulled: "mpimr.Variable"  # B(X) X / n, which is the next map if all weights are 1
+    transformed: "mpimr.Variable"  # B(X) X / n, which is the next map if all weights are 1
     stress: float
     spread: float
     steps: int
@@ -47,12 +47,14 @@ def smacof(
     pulls = partial(_pulls, count)
 
     def evaluated(axes: "mpimr.Variable", steps: int) -> State:
-        pulled, totals = blocks.allreduce(pulls, axes)
+        transformed, totals = blocks.allreduce(pulls, axes)
         stress, spread = (0.0 if total < _NOTHING else total for total in totals)
-        return State(axes, pulled, stress, spread, steps)
+        return State(axes, transformed, stress, spread, steps)
 
     def step(old: State) -> State:
-        moved = old.pulled if solver is None else weighted.solved(blocks, solver, old.axes, old.pulled)
+        moved = (
+            old.transformed if solver is None else weighted.solved(blocks, solver, old.axes, old.transformed)
+        )
         new = evaluated(moved, old.steps + 1)
         # Only rounding can raise the stress, and then the map has arrived.
         return new if new.stress <= old.stress else old._replace(steps=new.steps)

@@ -79,11 +79,12 @@ def pagerank(
     links, ids = _links(mr, graph)
     _plots.check(plot, [*links.sources, *[personalize] * isinstance(personalize, str | os.PathLike)])  # type: ignore[list-item]
     bias = None if personalize is None else _bias(personalize, ids)
-    web = adjacency(links, len(ids), partitions, release=links is not graph)
-    ranks = np.empty(len(ids))
-    ranks[web.order] = _iterate(
-        mr, web, None if bias is None else bias[web.order], float(damping), max_iter, tol, partitions
-    )
+    with mr.job("pagerank", {"graph": links}, states={"replicated ranks": _State}):
+        web = adjacency(links, len(ids), partitions, release=links is not graph)
+        ranks = np.empty(len(ids))
+        ranks[web.order] = _iterate(
+            mr, web, None if bias is None else bias[web.order], float(damping), max_iter, tol, partitions
+        )
     loop = mr.last_loop
     assert loop is not None
     if tol and max_iter and not loop.converged:

@@ -102,15 +102,19 @@ def swg(
     dtypes = {"distances": np.dtype(dtype), **({"scores": np.dtype(np.int32)} if scores else {})}
     labels = {"names": np.array(names, np.dtypes.StringDType())}
     attributes = {"matrix": chosen, "gap_open": gaps[0], "gap_extend": gaps[1]}
-    job = _Job(mr, encoded, _Layout(count, block, dtypes), attributes | {"sequences or scores": encoded})
-    handles: dict[str, Any] = {}
-    if not (output is not None and hdf5 and job.write_in_place(output, labels, attributes)):
-        handles = job.keep()
-        if output is not None:
-            bare = os.fspath(output).lower().endswith(".npy")
-            header = None if bare else ["name", *names]
-            mpimr.io.write_result(output, ({} if bare else labels) | handles, attributes, header)
-            handles = {}
+    with mr.job("swg") as results:
+        job = _Job(
+            mr, encoded, _Layout(count, block, dtypes), attributes | {"sequences or scores": tuple(encoded)}
+        )
+        handles: dict[str, Any] = {}
+        if not (output is not None and hdf5 and job.write_in_place(output, labels, attributes)):
+            handles = job.keep()
+            if output is not None:
+                bare = os.fspath(output).lower().endswith(".npy")
+                header = None if bare else ["name", *names]
+                mpimr.io.write_result(output, ({} if bare else labels) | handles, attributes, header)
+                handles = {}
+        results.update({name: handle.dataset for name, handle in handles.items()})
     if plot is not None:
         pictures.draw(plot, job.digest, names)
     return SWGResult(names, handles.get("distances"), handles.get("scores"), chosen, *job.digest.summary())

@@ -155,14 +155,15 @@ def _journaling(job: Job[Any], driver: Driver) -> Iterator[None]:
     if (folder := settings.checkpoint or job.private_checkpoint) is None:
         yield
         return
-    from mpimr.checkpoint.manager import CheckpointManager, Saving
+    from mpimr.api.saved_data import DriverAccess
+    from mpimr.checkpoint.manager import CheckpointManager, CheckpointSettings
 
     driver._journal = journal = CheckpointManager(
-        driver, Saving(folder, settings.checkpoint_every, not settings.checkpoint)
+        DriverAccess(driver), CheckpointSettings(folder, settings.checkpoint_every, not settings.checkpoint)
     )
 
     def warn(*_: object) -> None:
-        if not journal.warn():
+        if not journal.request_stop():
             driver._rounds.interrupt()
 
     try:
@@ -172,7 +173,7 @@ def _journaling(job: Job[Any], driver: Driver) -> Iterator[None]:
         ):
             yield
     except (KeyboardInterrupt, Suspended):
-        if not journal.warned:
+        if not journal.stop_requested:
             raise
         driver.note(f"stopping on a warning signal; the same command will go on from {folder}")
         raise Suspended from None
