@@ -1,3 +1,5 @@
+"""Fixtures and hooks that all tests share."""
+
 import os
 import textwrap
 from pathlib import Path
@@ -59,12 +61,15 @@ def pytest_collection_modifyitems(items):
         return
     ranks = os.environ.get("MPIMR_TEST_RANKS")
     items[:] = [
-        item for item in items if all(str(*m.args) == ranks for m in item.iter_markers("ranks_exactly"))
+        item
+        for item in items
+        if all(str(mark.args[0]) == ranks for mark in item.iter_markers("ranks_exactly"))
     ]
 
 
 @pytest.fixture
 def world():
+    """``MPI.COMM_WORLD``, after a check that the launcher gave it the size that was asked for."""
     from mpi4py import MPI
 
     assert int(os.environ.get("MPIMR_TEST_RANKS", MPI.COMM_WORLD.size)) == MPI.COMM_WORLD.size

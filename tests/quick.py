@@ -1,4 +1,4 @@
-"""``pytest --quick``: the share of the tests that runs on every change."""
+"""``pytest --quick``: only the tests that should run on every change."""
 
 from collections import defaultdict
 
@@ -22,6 +22,11 @@ def pytest_collection_modifyitems(config, items):
 
 
 def quick_cases(cases):
+    """Choose among the parametrized cases of one test.
+
+    A test marked ``slow(after=n)`` keeps its first n cases. A test that needs ranks, and has several
+    parameters, keeps enough cases to try each value of each. Any other test keeps all.
+    """
     marks = [mark.name for mark in cases[0].iter_markers()]
     if slow := cases[0].get_closest_marker("slow"):
         return cases[: slow.kwargs.get("after", 0)]
@@ -32,7 +37,9 @@ def quick_cases(cases):
 
 def each_value_once(cases):
     """A few of the combinations, among which every parameter takes every one of its values."""
+    # Values are told apart by identity, since they need not be hashable.
     unseen = {case: {(name, id(value)) for name, value in case.callspec.params.items()} for case in cases}
-    while unseen[best := max(cases, key=lambda case: len(unseen[case]))]:
+    while any(unseen.values()):
+        best = max(cases, key=lambda case: len(unseen[case]))
         yield best
         unseen = {case: values - unseen[best] for case, values in unseen.items()}

@@ -23,13 +23,14 @@ LIBRARIES = {"openmpi": "Open MPI 5", "mpich": "MPICH", "system": "Open MPI"}
 
 @pytest.fixture
 def folder():
-    """One that all may enter, unlike pytest's own."""
+    """A temporary directory that every user may enter, which ``tmp_path`` is not."""
     with tempfile.TemporaryDirectory(prefix="mpimr-install-") as name:
         os.chmod(name, 0o755)
         yield Path(name)
 
 
-def wheel_in(folder):
+def build_wheel(folder):
+    """Build the wheel, check that it holds every file of the package, and return its URL."""
     subprocess.run([*PYTHON, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ROOT], check=True)
     (wheel,) = folder.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
@@ -49,14 +50,13 @@ def wheel_in(folder):
 def test_kmeans(folder, source, mpi):
     if mpi == "system" and not shutil.which("mpiexec.openmpi", path=os.defpath):
         pytest.skip("this machine lacks Debian's openmpi-bin")
-    url = wheel_in(folder) if source == "wheel" else "git+" + ROOT.as_uri().replace("://", "://localhost")
-    python = shutil.which("python3", path=os.defpath) if IS_ROOT else sys.executable  # root's may be private
+    url = build_wheel(folder) if source == "wheel" else "git+" + ROOT.as_uri().replace("://", "://localhost")
+    # Other users may not be allowed to run root's Python.
+    python = shutil.which("python3", path=os.defpath) if IS_ROOT else sys.executable
     subprocess.run([python, "-m", "venv", "--without-pip", home := folder / "env"], check=True)
-    wanted = f"mpimr{'' if mpi == 'system' else [mpi]} @ {url}".replace("'", "")
-    subprocess.run(
-        [*PYTHON, "-m", "pip", "--python", home / "bin/python", "install", "-q", "--no-compile", wanted],
-        check=True,
-    )
+    requirement = f"mpimr @ {url}" if mpi == "system" else f"mpimr[{mpi}] @ {url}"
+    pip = *PYTHON, "-m", "pip", "--python", home / "bin/python"
+    subprocess.run([*pip, "install", "-q", "--no-compile", requirement], check=True)
     subprocess.run(["chmod", "-R", "a-w", home], check=True)
 
     (work := folder / "work").mkdir()
