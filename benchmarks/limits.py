@@ -11,7 +11,7 @@ from swg import sequences
 
 import mpimr
 from mpimr._simd import VECTOR_BYTES
-from mpimr.bench.inputs import ensure
+from mpimr.bench.inputs import ensure_input
 
 TRIES, SPINS = 5, 50_000_000
 # Vector instructions in the inner loops, counted in their source. Of SMACOF's, those that multiply.
@@ -137,9 +137,9 @@ def main(mr, folder):
     seconds, cells = best(mpimr.apps.swg, mr, dict(enumerate(letters))), sum(map(len, letters)) ** 2 / 2
     share("of 16-bit operations, SW-G", SWG_OPERATIONS * cells, seconds, integer)
 
-    path = ensure(folder, "histogram", "large") / "image.bmp"
+    path = ensure_input(folder, "histogram", "large") / "image.bmp"
     share("of bandwidth, histogram", path.stat().st_size, best(mpimr.apps.histogram, mr, path), bandwidth)
-    path = ensure(folder, "linreg", "large") / "pairs.bin"
+    path = ensure_input(folder, "linreg", "large") / "pairs.bin"
     seconds = best(mpimr.apps.linreg, mr, path, format="bytes")
     share("of bandwidth, linreg on bytes", path.stat().st_size, seconds, bandwidth)
     return figures

@@ -15,7 +15,7 @@ from PIL import Image
 from threadpoolctl import threadpool_info
 
 import mpimr
-from mpimr.bench.inputs import ensure
+from mpimr.bench.inputs import ensure_input
 
 REPEATS, RUNS = 5, 5  # starts of the ranks, and timed calls in each
 
@@ -76,12 +76,12 @@ def measure():
     threads = {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
     assert threads == {2}, f"NumPy must have both cores, but has {threads} threads"
     with tempfile.TemporaryDirectory() as folder:
-        path = ensure(folder, "histogram", "large") / "image.bmp"
+        path = ensure_input(folder, "histogram", "large") / "image.bmp"
         times = race(lambda mr, path: apps.histogram(mr, path).counts, pillow, path)
         yield figure("Pillow / histogram, 400 MB", *times, True, least=2)
         yield whole_command(times[1], "histogram", path)
 
-        path = ensure(folder, "linreg", "large") / "pairs.bin"
+        path = ensure_input(folder, "linreg", "large") / "pairs.bin"
         peer = min((partial(numpy_line, 1 << n) for n in (13, 15, 17, 19)), key=lambda fn: timed(fn, path)[0])
         times = race(lambda mr, path: apps.linreg(mr, path, format="bytes").coefficients, peer, path)
         yield figure("NumPy / linreg on bytes, 500 MB", *times, True, least=3)
@@ -90,7 +90,7 @@ def measure():
         a, b = Path(folder, "a.npy"), Path(folder, "b.npy")
         np.save(a, (rng := np.random.default_rng(0)).random((2000, 2000)))
         np.save(b, rng.random((2000, 2000)))
-        for side, path in (1000, ensure(folder, "pca", "large") / "table.npy"), (2000, a):
+        for side, path in (1000, ensure_input(folder, "pca", "large") / "table.npy"), (2000, a):
             times = race(lambda mr, path: apps.pca(mr, path).explained_variance[:100], numpy_pca, path)
             yield figure(f"PCA / NumPy, {side:,} x {side:,}", *times, False, most=1.3)
         times = race(

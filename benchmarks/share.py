@@ -14,7 +14,9 @@ REPEATS, RUNS = 7, 9  # starts of the ranks, and timed runs in each
 def measure():
     times = {scheme: [] for scheme in SCHEMES}
     with tempfile.TemporaryDirectory() as folder:
-        settings = phoenix.Settings(["kmeans"], folder, seed=0, repeats=RUNS, pool_size=None, quiet=True)
+        settings = phoenix.PhoenixSettings(
+            ["kmeans"], folder, seed=0, repeats=RUNS, pool_size=None, quiet=True
+        )
         for _ in range(REPEATS):
             for scheme, own in times.items():
                 own.append(phoenix.measure(settings, "large", scheme, 2)["kmeans"].profile.seconds)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mpimr.bench.inputs import ensure
+from mpimr.bench.inputs import ensure_input
 from mpimr.bench.names import BENCHMARKS
 
 
@@ -12,7 +12,7 @@ def content(folder):
 
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_the_seed_decides(tmp_path, name):
-    first, again, other = (content(ensure(tmp_path / f"{n}", name, "tiny", n // 2)) for n in range(3))
+    first, again, other = (content(ensure_input(tmp_path / f"{n}", name, "tiny", n // 2)) for n in range(3))
     assert first == again != other
 
 
@@ -25,9 +25,9 @@ def test_the_small_sizes_are_the_papers(tmp_path):
         "linreg": 50e6,
     }
     for name, size in sizes.items():
-        files = ensure(tmp_path, name, "small").rglob("*.*")
+        files = ensure_input(tmp_path, name, "small").rglob("*.*")
         assert sum(path.stat().st_size for path in files) == pytest.approx(size, rel=0.01)
     for name, shape in {"pca": (100, 100), "kmeans": (100_000, 3), "matmul": (300, 300)}.items():
-        assert {np.load(path).shape for path in ensure(tmp_path, name, "small").iterdir()} == {shape}
-    with Image.open(ensure(tmp_path, "histogram", "tiny") / "image.bmp") as image:
+        assert {np.load(path).shape for path in ensure_input(tmp_path, name, "small").iterdir()} == {shape}
+    with Image.open(ensure_input(tmp_path, "histogram", "tiny") / "image.bmp") as image:
         assert sum(image.histogram()) == 3 * image.width * image.height

@@ -3,7 +3,7 @@
 import pytest
 
 import mpimr
-from mpimr.bench.model import Phase, contention, phases, predict, seconds
+from mpimr.bench.model import Phase, contention, phase_seconds, phases, predict
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_p_and_q(row, column, master, worker):
 
 
 def test_throughputs_of_the_first_w_tiles_add_up():
-    times = seconds(Phase(read=1, compute=10, write=2), "master")
+    times = phase_seconds(Phase(read=1, compute=10, write=2), "master")
     assert times[:2] == pytest.approx([2 + 10 + 6, 1 / (1 / 18 + 1 / (2 + 10 + 12))])
     assert len(times) == 64
 

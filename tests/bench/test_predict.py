@@ -3,9 +3,9 @@
 import pytest
 
 from mpimr.bench.predict import Cluster, Growth, predict
-from mpimr.bench.rounds import Kind
+from mpimr.bench.rounds import RoundGroup
 
-IDLE = Kind("reduce", True, 10, 8, 0.0, 0.0, 0, 0, 0, 0)
+IDLE = RoundGroup("reduce", True, 10, 8, 0.0, 0.0, 0, 0, 0, 0)
 FREE = Cluster(0, 1e30, 1)
 SLOW = Cluster(0, 1e6, 1)  # a megabyte takes a second
 

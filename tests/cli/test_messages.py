@@ -10,20 +10,24 @@ import mpimr
 from mpimr._errors import argument
 from mpimr.cli import app
 from mpimr.cli.command import OptionNamingCommand
-from mpimr.cli.options import Header, run_job
+from mpimr.cli.job import run_job
+from mpimr.cli.options import Header
 
 BLOBS = ROOT / "data" / "blobs.csv"
 
 # A command whose job fails, or notes something, in the place that --where names.
 PROGRAM = """
+    import typer
     import mpimr, mpimr.cli
     from mpimr import _log
     from mpimr._errors import argument
     from mpimr.cli.command import OptionNamingCommand
-    from mpimr.cli.options import run_job
+    from mpimr.cli.job import run_job
 
     def fail(*_):
         raise mpimr.InputError(f"raise {argument('max_iter')} or {argument('depth', 2)}")
+
+    mpimr.cli.app = typer.Typer()
 
     @mpimr.cli.app.command(cls=OptionNamingCommand)
     def trial(where: str, max_iter: int = 1):
@@ -110,7 +114,7 @@ def test_real_commands(words, option):
 @pytest.mark.parametrize("where", ["worker", "driver"])
 def test_messages_from_other_ranks(write, by_launcher, where):
     before = launcher(3) if by_launcher else []
-    done = Command(*before, MPIMR[0], write(PROGRAM, "program"), "trial", where).finish()
+    done = Command(*before, MPIMR[0], write(PROGRAM, "program"), where).finish()
     assert done.status == 2
     assert [line for line in done.err.splitlines() if line.startswith("mpimr")] == [
         "mpimr: a note on --max-iter",

@@ -1,4 +1,4 @@
-"""A run's profile: its rounds, sorted into kinds by how their data moves."""
+"""A run's profile: its rounds, grouped by how their data moves. ``predict`` takes it as its input."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -16,22 +16,26 @@ _PATTERNS = {
 }
 
 
-class Kind(NamedTuple):
-    """Rounds that are alike. Times and bytes are those of the mean one."""
+class RoundGroup(NamedTuple):
+    """Rounds with the same pattern of communication, the same number of tasks and messages of like size.
 
-    pattern: str  # of _PATTERNS, or gather
-    looping: bool
+    Times and bytes are the means over those rounds. The field names are keys in a scaling report.
+    """
+
+    pattern: str  # "reduce", "shuffle", "allgather", "allreduce" or, for any other round, "gather"
+    looping: bool  # whether the rounds are inside ``Driver.iterate``
     rounds: int
     tasks: int  # 0 where the work is an exchange, which any number of workers can share
     work: float  # seconds on all workers together
-    serial: float  # seconds of the driver, and of the round itself
-    broadcast: float
-    scattered: float
-    returned: float  # to the driver
-    exchanged: float  # among the workers
+    serial: float  # seconds in the driver, and in the overhead of the round
+    broadcast: float  # bytes from the driver to all workers
+    scattered: float  # bytes from the driver to single workers
+    returned: float  # bytes to the driver
+    exchanged: float  # bytes among the workers
 
 
-def kinds_of(timeline: Timeline) -> list[Kind]:
+def group_rounds(timeline: Timeline) -> list[RoundGroup]:
+    """Return the profile of a traced run."""
     rounds, names = timeline.rounds, np.array(timeline.commands, str)
     if not len(rounds):
         return []
@@ -41,7 +45,7 @@ def kinds_of(timeline: Timeline) -> list[Kind]:
     )
     elapsed = np.diff([timeline.start, *rounds["end"][:-1], timeline.end])
     volume, tasks = timeline.column("volume"), timeline.column("tasks").sum(axis=0).astype(int)
-    figures = np.column_stack(
+    figures = np.column_stack(  # a row for each round, with the fields of RoundGroup from `work` on
         [
             busy.sum(axis=0),
             (elapsed - busy.max(axis=0)).clip(0),
@@ -55,11 +59,12 @@ def kinds_of(timeline: Timeline) -> list[Kind]:
     for _, start, end, _ in timeline.loops:
         inside = np.flatnonzero((start <= rounds["start"]) & (rounds["end"] <= end))
         looping[inside[1:]] = True  # the first also bears the time of what came before the loop
-    alike = defaultdict(list)
-    for at, name in enumerate(timeline.commands):
-        sizes = int(figures[at, 2]).bit_length(), int(figures[at, 4]).bit_length()
-        alike[_PATTERNS.get(name, "gather"), bool(looping[at]), int(tasks[at]), sizes].append(at)
+    groups = defaultdict(list)
+    for index, name in enumerate(timeline.commands):
+        # Sizes count as alike if the bytes broadcast, and those returned, are within a power of two.
+        sizes = int(figures[index, 2]).bit_length(), int(figures[index, 4]).bit_length()
+        groups[_PATTERNS.get(name, "gather"), bool(looping[index]), int(tasks[index]), sizes].append(index)
     return [
-        Kind(pattern, inner, len(own), count, *figures[own].mean(axis=0).tolist())
-        for (pattern, inner, count, _), own in alike.items()
+        RoundGroup(pattern, in_loop, len(members), count, *figures[members].mean(axis=0).tolist())
+        for (pattern, in_loop, count, _), members in groups.items()
     ]

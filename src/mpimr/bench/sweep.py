@@ -1,4 +1,4 @@
-"""Measuring a program on a given number of workers, by standing in for its calls of ``mpimr.run``."""
+"""Measuring a program on a given number of workers, by intercepting its calls of ``mpimr.run``."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mpimr
-from mpimr.bench.rounds import Kind, kinds_of
+from mpimr.bench.rounds import RoundGroup, group_rounds
 from mpimr.io.reader import Plan, Reader
 from mpimr.launch import environment, machine
 from mpimr.launch.run import intercepting_run, run
@@ -20,64 +20,71 @@ from mpimr.launch.settings import resolve_settings
 from mpimr.launch.subsets import run_on_first
 from mpimr.trace.timeline import Timeline, tracing
 
-PLACEHOLDER = "{workers}"
-_ADVICE = f"give an input for each size, and put {PLACEHOLDER} in its name or in the argument that sets it"
+PLACEHOLDER = "{workers}"  # in a job's command line, stands for the number of workers
+_WEAK_SCALING_ADVICE = (
+    f"give an input for each size, and put {PLACEHOLDER} in its name or in the argument that sets it"
+)
 
 
 @dataclass(frozen=True)
-class Method:
-    warmup: int
+class SweepSettings:
+    """How a program is measured on each number of workers."""
+
+    warmup: int  # runs that come first, and are not counted
     repeats: int
-    multiply: bool  # whether each worker adds a copy of the input
+    copy_input: bool  # whether each worker adds a copy of the input, for weak scaling
 
 
-class Repeat(NamedTuple):
+class MeasuredRepeat(NamedTuple):
+    """One timed run of a ``main`` function. ``Timeline`` defines the fields from ``split`` to ``traffic``."""
+
     seconds: float
-    task_seconds: float
+    task_seconds: float  # summed over all tasks
     iterations: int
     split: dict[str, float]
     imbalance: float
     straggler: dict[str, Any] | None
     traffic: dict[int, dict[str, int]]
-    passes: int  # rounds over the data that is kept and used most
-    kinds: list[Kind]
+    passes: int  # the rounds over the resident data set that was used most
+    profile: list[RoundGroup]
 
 
-class Call(NamedTuple):
-    """One call of ``mpimr.run``."""
+class MeasuredCall(NamedTuple):
+    """One call of ``mpimr.run`` by the program: its repeats, and the machine on which they ran."""
 
-    repeats: list[Repeat]
-    rereading: float | None  # seconds to read its files once more
+    repeats: list[MeasuredRepeat]
+    reread_seconds: float | None  # seconds to read its files once more
     threads: int
     cores: int  # that the workers may use
-    driver_has_core: bool
+    driver_has_own_core: bool
     hosts: int
     machine: dict[str, Any]
 
 
-def measure(program: Callable[[int], None], workers: int, method: Method) -> list[Call]:
+def measure(program: Callable[[int], None], workers: int, sweep: SweepSettings) -> list[MeasuredCall]:
     """Run ``program(workers)`` with its output hidden. The list is empty on all ranks but the first."""
-    calls: list[Call] = []
+    calls: list[MeasuredCall] = []
 
-    def stand_in(main: Callable[[Any], Any], **options: Any) -> Any:
+    def measured_run(main: Callable[[Any], Any], **options: Any) -> Any:
         settings = resolve_settings(options)
         if settings.checkpoint or settings.trace or options.pop("comm") is not None:
             raise mpimr.InputError(
                 "a job that is measured takes no checkpoint, trace or comm: each repeat starts afresh"
             )
-        measured = partial(_measured, main, method, settings.threads)
+        measured_main = partial(_measure_main, main, sweep, settings.threads)
         options |= {"workers": None, "quiet": True}
         if settings.hosts and not environment.is_rank():
-            options["hosts"] = _first_seats(settings.hosts, workers)
-            outcome = run(measured, **options)
+            options["hosts"] = _first_slots(settings.hosts, workers)
+            outcome = run(measured_main, **options)
         else:
-            outcome = run_on_first(measured, **options | {"workers": workers})
-        if outcome is None:
+            outcome = run_on_first(measured_main, **options | {"workers": workers})
+        if outcome is None:  # on the workers of a launcher
             return None
-        calls.append(outcome[1])
-        return outcome[0]
+        result, call = outcome
+        calls.append(call)
+        return result
 
-    with intercepting_run(stand_in), _without_output():
+    with intercepting_run(measured_run), _hidden_stdout():
         try:
             program(workers)
         except SystemExit as error:
@@ -88,65 +95,74 @@ def measure(program: Callable[[int], None], workers: int, method: Method) -> lis
     return calls
 
 
-def _first_seats(hosts: tuple[tuple[str, int], ...], workers: int) -> list[str]:
-    seats = [name for name, count in hosts for _ in range(count)]
-    if len(seats) < workers:
-        raise mpimr.InputError(f"the hosts have room for {len(seats)} workers, not {workers}")
-    return seats[:workers]
+def _first_slots(hosts: tuple[tuple[str, int], ...], workers: int) -> list[str]:
+    """Return the host of each of the first ``workers`` workers, given how many each host has room for."""
+    slots = [name for name, count in hosts for _ in range(count)]
+    if len(slots) < workers:
+        raise mpimr.InputError(f"the hosts have room for {len(slots)} workers, not {workers}")
+    return slots[:workers]
 
 
 @contextmanager
-def _without_output() -> Iterator[None]:
+def _hidden_stdout() -> Iterator[None]:
+    """Discard what Python, C libraries and child processes write to standard output."""
     sys.stdout.flush()
-    kept = os.dup(1)
-    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
-        os.dup2(nowhere.fileno(), 1)
+    saved_stdout = os.dup(1)
+    with open(os.devnull, "w") as devnull, redirect_stdout(devnull):
+        os.dup2(devnull.fileno(), 1)
         try:
             yield
         finally:
-            os.dup2(kept, 1)
-            os.close(kept)
+            os.dup2(saved_stdout, 1)
+            os.close(saved_stdout)
 
 
-def _measured(
-    main: Callable[[Any], Any], method: Method, threads: int, mr: "mpimr.Driver"
-) -> tuple[Any, Call]:
+def _measure_main(
+    main: Callable[[Any], Any], sweep: SweepSettings, threads: int, mr: "mpimr.Driver"
+) -> tuple[Any, MeasuredCall]:
+    """On rank 0, run ``main`` repeatedly. Returns its last result, and the measurements."""
     repeats = []
-    for _ in range(method.warmup + method.repeats):
-        result = None  # so that the workers free what the last one holds
-        with _multiplying(mr, mr.workers if method.multiply else None), tracing(mr) as timeline:
+    for _ in range(sweep.warmup + sweep.repeats):
+        result = None  # so that the workers free the data that the last result refers to
+        with _copied_input(mr, mr.workers if sweep.copy_input else None), tracing(mr) as timeline:
             result = main(mr)
-        repeats.append(_digest(timeline))
-    theirs = set().union(*mr.on_workers(machine.allowed_core_ids))
-    crowded = len(theirs | machine.allowed_core_ids()) <= mr.workers * threads
-    place = len(theirs), not crowded, len(set(mr.hosts)), machine.describe()
-    return result, Call(repeats[method.warmup :], _rereading(mr, timeline), threads, *place)
+        repeats.append(_summarize(timeline))
+    worker_cores = set().union(*mr.on_workers(machine.allowed_core_ids))
+    return result, MeasuredCall(
+        repeats=repeats[sweep.warmup :],
+        reread_seconds=_time_rereading(mr, timeline),
+        threads=threads,
+        cores=len(worker_cores),
+        driver_has_own_core=len(worker_cores | machine.allowed_core_ids()) > mr.workers * threads,
+        hosts=len(set(mr.hosts)),
+        machine=machine.describe(),
+    )
 
 
 @contextmanager
-def _multiplying(mr: "mpimr.Driver", copies: int | None) -> Iterator[None]:
-    """Have the first reader that is cached give each of its partitions that many times."""
+def _copied_input(mr: "mpimr.Driver", copies: int | None) -> Iterator[None]:
+    """Make the first reader that is cached repeat its partitions ``copies`` times, unless ``None``."""
 
-    def multiplied(source: Any, plan: Plan) -> Plan:
+    def copy_partitions(source: Any, plan: Plan) -> Plan:
         if not isinstance(source, Reader):
             return plan
         if not source.repeatable:
-            raise mpimr.InputError(f"copies of this input do not multiply the work; {_ADVICE}")
+            raise mpimr.InputError(f"copies of this input do not multiply the work; {_WEAK_SCALING_ADVICE}")
         mr._alter = None
         return replace(plan, pieces=list(plan.pieces) * (copies or 1))
 
-    mr._alter = None if copies is None else multiplied
+    mr._alter = None if copies is None else copy_partitions
     yield
     if mr._alter is not None:
-        raise mpimr.InputError(f"the job reads no file that could be repeated; {_ADVICE}")
+        raise mpimr.InputError(f"the job reads no file that could be repeated; {_WEAK_SCALING_ADVICE}")
 
 
-def _digest(timeline: Timeline) -> Repeat:
+def _summarize(timeline: Timeline) -> MeasuredRepeat:
     if timeline.cut_short:
         raise mpimr.InputError(f"only {len(timeline.rounds):,} rounds can be measured; run fewer iterations")
     used = timeline.rounds["dataset"][timeline.rounds["loading"] == 0]
-    fleeting = [-1, *(reading.dataset for reading in timeline.readings if not reading.resident)]
-    return Repeat(
+    not_resident = [-1, *(reading.dataset for reading in timeline.readings if not reading.resident)]
+    return MeasuredRepeat(
         timeline.end - timeline.start,
         float(timeline.column("task_seconds").sum()),
         sum(iterations for *_, iterations in timeline.loops),
@@ -154,22 +170,23 @@ def _digest(timeline: Timeline) -> Repeat:
         timeline.imbalance(),
         timeline.straggler(),
         timeline.traffic(),
-        int(np.unique(used[~np.isin(used, fleeting)], return_counts=True)[1].max(initial=0)),
-        kinds_of(timeline),
+        int(np.unique(used[~np.isin(used, not_resident)], return_counts=True)[1].max(initial=0)),
+        group_rounds(timeline),
     )
 
 
-def _rereading(mr: "mpimr.Driver", timeline: Timeline) -> float | None:
+def _time_rereading(mr: "mpimr.Driver", timeline: Timeline) -> float | None:
+    """Return the seconds that it takes to read the run's files once more, or ``None`` if it read none."""
     with suppress(mpimr.InputError, mpimr.TaskError):  # main may have removed its files
         seconds = []
         for reading in timeline.readings:
             data = mr._build(reading.plan, reading.load, False, "static")
             start = perf_counter()
-            data.map(_nothing)
+            data.map(_do_nothing)
             seconds.append(perf_counter() - start)
         return sum(seconds) or None
     return None
 
 
-def _nothing(_: object) -> None:
+def _do_nothing(_: object) -> None:
     pass

@@ -1,49 +1,93 @@
-"""The ``mpimr`` command: parse, call, print."""
+"""The ``mpimr`` command. Each of its commands is one module, which parses, calls the library, and prints.
+
+To add a command, write a module with a function named ``command``, and list it in ``_COMMANDS``.
+"""
 
 import socket
 import sys
 import time
-from typing import Annotated, NoReturn
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 import mpimr
-from mpimr.cli import batch, bench, data, doctor, kmeans, mds, numeric, pagerank, script, swg, text
 from mpimr.cli.command import OptionNamingCommand, ScriptCommand
 from mpimr.launch import status_file
 from mpimr.launch.environment import is_first_rank
 
+# Where each command is, below this package: a function, or a Typer of subcommands. In the order of --help.
+_COMMANDS = {
+    "kmeans": "apps.kmeans:command",
+    "anneal": "apps.anneal:command",
+    "pagerank": "apps.pagerank:command",
+    "swg": "apps.swg:command",
+    "mds": "apps.mds:command",
+    "wordcount": "apps.wordcount:command",
+    "reverse-index": "apps.reverse_index:command",
+    "string-match": "apps.string_match:command",
+    "histogram": "apps.histogram:command",
+    "pca": "apps.pca:command",
+    "linreg": "apps.linreg:command",
+    "matmul": "apps.matmul:command",
+    "run": "script:command",
+    "submit": "batch:submit",
+    "batch": "batch:batch",
+    "doctor": "doctor:command",
+    "bench": "bench:app",
+    "data": "data:app",
+}
+# Further arguments of Typer.command, for the commands that pass options on to a script or to sbatch.
+_COMMAND_SETTINGS: dict[str, dict[str, Any]] = {
+    "run": {"cls": ScriptCommand, "context_settings": {"allow_interspersed_args": False}},
+    "submit": {"context_settings": {"ignore_unknown_options": True, "help_option_names": ["--help"]}},
+}
+
 _FIRST_RANK_HEAD_START_SECONDS = 5
 
+
+class _LazyCommands(Mapping[str, Any]):
+    """The commands by name. Each is imported and built when it is looked up, which keeps start-up short."""
+
+    def __getitem__(self, name: str) -> Any:
+        module, attribute = _COMMANDS[name].split(":")
+        target = getattr(import_module(f"{__name__}.{module}"), attribute)
+        parent = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+        if isinstance(target, typer.Typer):
+            parent.add_typer(target, name=name)
+        else:
+            settings = {"cls": OptionNamingCommand, **_COMMAND_SETTINGS.get(name, {})}
+            parent.command(name, **settings)(target)
+        return typer.main.get_group(parent).commands[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COMMANDS)
+
+    def __len__(self) -> int:
+        return len(_COMMANDS)
+
+
+class _RootCommand(TyperGroup):
+    """``mpimr`` itself."""
+
+    def __init__(self, **settings: Any) -> None:
+        settings["commands"] = _LazyCommands()
+        super().__init__(**settings)
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_COMMANDS)  # typer's own would build every command to list it
+
+
 app = typer.Typer(
+    cls=_RootCommand,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("kmeans", cls=OptionNamingCommand)(kmeans.kmeans)
-app.command("anneal", cls=OptionNamingCommand)(kmeans.anneal)
-app.command("pagerank", cls=OptionNamingCommand)(pagerank.command)
-app.command("swg", cls=OptionNamingCommand)(swg.command)
-app.command("mds", cls=OptionNamingCommand)(mds.command)
-app.command("wordcount", cls=OptionNamingCommand)(text.wordcount)
-app.command("reverse-index", cls=OptionNamingCommand)(text.reverse_index)
-app.command("string-match", cls=OptionNamingCommand)(text.string_match)
-app.command("histogram", cls=OptionNamingCommand)(numeric.histogram)
-app.command("pca", cls=OptionNamingCommand)(numeric.pca)
-app.command("linreg", cls=OptionNamingCommand)(numeric.linreg)
-app.command("matmul", cls=OptionNamingCommand)(numeric.matmul)
-app.command("run", cls=ScriptCommand, context_settings={"allow_interspersed_args": False})(script.command)
-app.command(
-    "submit",
-    cls=OptionNamingCommand,
-    context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]},
-)(batch.submit)
-app.command("batch", cls=OptionNamingCommand)(batch.batch)
-app.command("doctor", cls=OptionNamingCommand)(doctor.command)
-app.add_typer(bench.app, name="bench")
-app.add_typer(data.app, name="data")
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,6 +1,6 @@
-"""``mpimr data``: its commands and their summaries."""
+"""``mpimr data``: keeping files on the hosts' own disks. The work is done in ``mpimr.staging``."""
 
-import json
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any
 
@@ -9,6 +9,8 @@ from typer import Argument, Option, Typer
 from mpimr import staging
 from mpimr.cli import options
 from mpimr.cli.command import OptionNamingCommand
+from mpimr.cli.job import run_job
+from mpimr.cli.printing import Summary
 from mpimr.launch.environment import is_rank
 
 app = Typer(
@@ -17,7 +19,7 @@ app = Typer(
     "Files travel over MPI, and are checked by SHA-256.",
 )
 
-Name = Annotated[str, Argument(metavar="FOLDER", help="A folder below each host's data root.")]
+FolderName = Annotated[str, Argument(metavar="FOLDER", help="A folder below each host's data root.")]
 Sources = Annotated[
     list[str], Argument(metavar="SOURCE...", help="Files, globs or folders on rank 0's host.")
 ]
@@ -26,14 +28,14 @@ Root = Annotated[
     Option(metavar="DIR", help="Each host's data root.  [default: $MPIMR_DATA_ROOT, or one in $TMPDIR]"),
 ]
 Force = Annotated[bool, Option("--force", help="Replace files of the same name that differ.")]
-AlsoListed = Annotated[
+OptionalPartitionFile = Annotated[
     str | None, Option("--output", "-o", metavar="FILE.pf", help="Also write the folder's partition file.")
 ]
 
 
 @app.command(cls=OptionNamingCommand)
 def mkdir(
-    folder: Name, root: Root = None, as_json: options.Json = False, quiet: options.Quiet = False
+    folder: FolderName, root: Root = None, as_json: options.Json = False, quiet: options.Quiet = False
 ) -> None:
     """Make a folder on every host."""
     _run("mkdir", root, folder, as_json, quiet)
@@ -41,7 +43,7 @@ def mkdir(
 
 @app.command(cls=OptionNamingCommand)
 def rmdir(
-    folder: Name, root: Root = None, as_json: options.Json = False, quiet: options.Quiet = False
+    folder: FolderName, root: Root = None, as_json: options.Json = False, quiet: options.Quiet = False
 ) -> None:
     """Remove a folder, and all in it, from every host."""
     _run("rmdir", root, folder, as_json, quiet)
@@ -50,10 +52,10 @@ def rmdir(
 @app.command(cls=OptionNamingCommand)
 def put(
     sources: Sources,
-    folder: Name,
+    folder: FolderName,
     replicas: Annotated[int, Option(metavar="R", help="The number of hosts that get each file.")] = 1,
     force: Force = False,
-    output: AlsoListed = None,
+    output: OptionalPartitionFile = None,
     root: Root = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -65,9 +67,9 @@ def put(
 @app.command(cls=OptionNamingCommand)
 def putall(
     sources: Sources,
-    folder: Name,
+    folder: FolderName,
     force: Force = False,
-    output: AlsoListed = None,
+    output: OptionalPartitionFile = None,
     root: Root = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
@@ -78,7 +80,7 @@ def putall(
 
 @app.command(cls=OptionNamingCommand)
 def collect(
-    folder: Name,
+    folder: FolderName,
     destination: Annotated[str, Argument(metavar="DESTINATION", help="A folder on rank 0's host.")],
     root: Root = None,
     as_json: options.Json = False,
@@ -93,7 +95,7 @@ def collect(
 
 @app.command("partition-file", cls=OptionNamingCommand)
 def partition_file(
-    folder: Name,
+    folder: FolderName,
     output: Annotated[str, Option("--output", "-o", metavar="FILE.pf", help="The file to write.")],
     root: Root = None,
     as_json: options.Json = False,
@@ -105,19 +107,19 @@ def partition_file(
 
 def _run(command: str, root: str | None, folder: str, as_json: bool, quiet: bool, **settings: Any) -> None:
     job = partial(staging.main, command=command, root=root, folder=folder, **settings)
-    options.run_job(
-        job, {"workers": None if is_rank() else 1, "quiet": quiet}, json.dumps if as_json else _readable
-    )
+    workers = None if is_rank() else 1  # without a launcher there is one host, and one worker serves it
+    run_job(job, {"workers": workers, "quiet": quiet}, _format_summary, as_json)
 
 
-def _readable(summary: dict[str, Any]) -> str:
-    lines = [
-        f"{verb:12}{host}:{path}"
-        for verb in ("made", "removed")
-        for host, path in summary.get(verb, {}).items()
-    ]
-    if (files := summary.get("files")) is not None:
-        lines += [f"folder      {summary['folder']}", f"files       {len(files):,}"]
+def _format_summary(summary: Summary) -> Iterator[str]:
+    for verb in "made", "removed":
+        for host, path in summary.get(verb, {}).items():
+            yield f"{verb:12}{host}:{path}"
+    if "files" in summary:
+        yield f"folder      {summary['folder']}"
+        yield f"files       {len(summary['files']):,}"
         for host in summary["hosts"]:
-            lines.append(f"  on {host}: {sum(host in file['hosts'] for file in files):,}")
-    return "\n".join(lines + [f"wrote       {path}" for path in summary.get("written", ())])
+            count = sum(host in file["hosts"] for file in summary["files"])
+            yield f"  on {host}: {count:,}"
+    for path in summary.get("written", ()):
+        yield f"wrote       {path}"

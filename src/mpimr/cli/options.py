@@ -1,17 +1,10 @@
-"""What jobs have in common: their options, and how they are run."""
+"""The options and arguments that several commands share. Those that say how to run are in ``running.py``."""
 
 import re
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-import mpimr
-from mpimr._errors import current_spelling, using_spelling
-from mpimr._text import printable
 from mpimr.cli.groups import option_group
 
 Partitions = Annotated[
@@ -25,16 +18,10 @@ Plot = Annotated[str | None, Option(metavar="FILE", help="Draw a picture: .png, 
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress, notes or warnings.")]
 Top = Annotated[int, Option(metavar="N", min=0, help="Show this many; 0 shows all. A result file has all.")]
 MaxIter = Annotated[int, Option(metavar="N", help="The most iterations.")]
-
-
-class Schedules(StrEnum):
-    STATIC = "static"
-    RANDOM = "random"
-    DYNAMIC = "dynamic"
-
-
-Schedule = Annotated[Schedules, Option(help="Deal tasks by size, at random, or as workers fall idle.")]
-
+Schedule = Annotated[
+    Literal["static", "random", "dynamic"],
+    Option(help="Deal tasks by size, at random, or as workers fall idle."),
+]
 
 Tables = Annotated[
     list[str],
@@ -43,113 +30,70 @@ Tables = Annotated[
         help="Delimited text, .npy, HDF5, Parquet or Matrix Market: files, globs, folders or .pf files.",
     ),
 ]
-Columns = Annotated[
-    str | None,
-    Option(
-        metavar="LIST", help="Names, or positions from 0, such as x,y or 1-9.  [default: all with numbers]"
-    ),
-]
-SkipRows = Annotated[int, Option(metavar="N", help="Lines or rows to pass over at the top of each file.")]
 DatasetName = Annotated[
     str | None, Option("--dataset", metavar="NAME", help="The array to read in an HDF5 file.")
 ]
-DropMissing = Annotated[bool, Option("--drop-missing", help="Leave out rows that have a missing value.")]
 Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")
 ]
 Delimiter = Annotated[
     str | None, Option(metavar="CHAR", help="What separates fields: a character, tab or space.")
 ]
-Decimal = Annotated[str | None, Option(metavar="CHAR", help="The decimal mark: a point or a comma.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The encoding of text files.")]
 
 
+def _selection(
+    columns: Annotated[
+        str | None,
+        Option(
+            metavar="LIST",
+            help="Names, or positions from 0, such as x,y or 1-9.  [default: all with numbers]",
+        ),
+    ] = None,
+    dataset: DatasetName = None,
+    drop_missing: Annotated[
+        bool, Option("--drop-missing", help="Leave out rows that have a missing value.")
+    ] = False,
+) -> None:
+    """Declare the options that choose a part of a table."""
+
+
 def _layout(
-    skip_rows: SkipRows = 0,
+    skip_rows: Annotated[
+        int, Option(metavar="N", help="Lines or rows to pass over at the top of each file.")
+    ] = 0,
     skip_footer: Annotated[
         int | None, Option(metavar="N", help="Lines to pass over at the end of a text file.")
     ] = None,
     header: Header = None,
     delimiter: Delimiter = None,
-    decimal: Decimal = None,
+    decimal: Annotated[
+        str | None, Option(metavar="CHAR", help="The decimal mark: a point or a comma.")
+    ] = None,
     encoding: Encoding = None,
 ) -> None:
-    """Only the signature is used."""
+    """Declare the options that say how a table is laid out in its file."""
 
 
-def _selection(
-    columns: Columns = None, dataset: DatasetName = None, drop_missing: DropMissing = False
-) -> None:
-    """Likewise."""
+TableOptions = dict[str, Any]  # the values of one of those two groups
+with_selection = option_group("selection", _selection)
+with_layout = option_group("layout", _layout)
 
 
-Group = dict[str, Any]  # arguments of mpimr.io.table
-with_layout, with_selection = option_group("layout", _layout), option_group("selection", _selection)
+def table_arguments(selection: TableOptions, layout: TableOptions) -> dict[str, Any]:
+    """Return the keyword arguments of ``mpimr.io.table``."""
+    return {**selection, "columns": parse_columns(selection["columns"]), **layout}
 
 
-def table(paths: list[str], selection: Group, layout: Group) -> Group:
-    return {"paths": paths, **selection, "columns": column_list(selection["columns"]), **layout}
-
-
-def run_job(job: Callable[[Any], Any], running: dict[str, Any], show: Callable[[Any], str]) -> None:
-    """Run ``job`` with these arguments of ``mpimr.run``, and print the summary that it returns."""
-    spelling = current_spelling()
-
-    def main(mr: Any) -> Any:
-        with using_spelling(spelling):  # rank 0 may be another process
-            return job(mr)
-
-    with reporting_disk_errors():
-        summary = mpimr.run(main, **running)
-        if summary is not None:
-            text, encoding = (
-                "\n".join(map(printable, show(summary).split("\n"))),
-                sys.stdout.encoding or "utf-8",
-            )
-            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-
-
-@contextmanager
-def reporting_disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise  # typer ends quietly
-    except OSError as error:  # such as a full disk, which is no fault in the code
-        print(printable(f"mpimr: cannot write: {' '.join(str(error).split())}"), file=sys.stderr)
-        raise Exit(1) from None
-
-
-def figures(own: dict[str, str], summary: dict[str, Any]) -> list[str]:
-    """The lines at the top of a summary."""
-    lines = list(own.items())
-    if "iterations" in summary:
-        lines.append(
-            ("iterations", f"{summary['iterations']} ({'' if summary['converged'] else 'not '}converged)")
-        )
-    return [
-        f"{label:12}{text}" for label, text in [*lines, *(("wrote", path) for path in summary["written"])]
-    ]
-
-
-def aligned(rows: list[list[str]], text_columns: int = 1) -> list[str]:
-    """The lines of a table. The first columns are set to the left, and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if at < text_columns else cell.rjust(width)
-            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]
-
-
-def column_list(text: str | None) -> list[str | int] | None:
-    """Split ``--columns``. A range is always of positions; anything else may be a name."""
+def parse_columns(text: str | None) -> list[str | int] | None:
+    """Split ``--columns``. A range, such as 1-9, is always of positions; any other item may be a name."""
     if text is None:
         return None
     columns: list[str | int] = []
     for item in map(str.strip, text.split(",")):
         ends = re.fullmatch(r"(\d{1,6})-(\d{1,6})", item)
-        columns += range(int(ends[1]), int(ends[2]) + 1) if ends and int(ends[1]) <= int(ends[2]) else [item]
+        if ends and int(ends[1]) <= int(ends[2]):
+            columns.extend(range(int(ends[1]), int(ends[2]) + 1))
+        else:
+            columns.append(item)
     return columns

@@ -1,0 +1,90 @@
+"""Running a command's job, and checking where its results go.
+
+A command defines its job as a nested function of the driver, which runs on rank 0 and returns a summary.
+That function imports NumPy itself if it needs it, because the process that only starts the ranks does not.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+from typer import Exit
+
+import mpimr
+from mpimr._errors import current_spelling, using_spelling
+from mpimr._text import printable
+from mpimr.cli.printing import Formatter, Summary, print_summary
+
+Job = Callable[["mpimr.Driver"], Summary]
+
+
+def run_job(job: Job, running: dict[str, Any], formatter: Formatter, as_json: bool = False) -> None:
+    """Run ``job`` with ``running`` as the arguments of ``mpimr.run``, and print its summary."""
+    spelling = current_spelling()
+
+    def main(mr: "mpimr.Driver") -> Summary:
+        with using_spelling(spelling):  # rank 0 may be another process
+            return job(mr)
+
+    with reporting_disk_errors():
+        summary = mpimr.run(main, **running)
+        if summary is not None:  # it is None on the workers of a launcher
+            print_summary(summary, formatter, as_json)
+
+
+def timed(name: str, job: Job, written: Iterable[str | None]) -> Job:
+    """Return a job that adds what every application's summary has: its name, time, workers and files."""
+    paths = [path for path in written if path]
+
+    def timed_job(mr: "mpimr.Driver") -> Summary:
+        start = perf_counter()
+        summary = job(mr)
+        seconds = perf_counter() - start
+        return {"job": name, **summary, "workers": mr.workers, "seconds": seconds, "written": paths}
+
+    return timed_job
+
+
+@contextmanager
+def reporting_disk_errors() -> Iterator[None]:
+    """Turn an ``OSError``, such as a full disk, into one line and exit status 1: it is no bug."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # typer ends quietly
+    except OSError as error:
+        print(printable(f"mpimr: cannot write: {' '.join(str(error).split())}"), file=sys.stderr)
+        raise Exit(1) from None
+
+
+def check_output(output: str | None, *inputs: str | None) -> None:
+    """Raise ``InputError`` if ``output`` is given and cannot be written, or is one of the ``inputs``."""
+    if output is not None:
+        mpimr.io.check_output(output, [path for path in inputs if path is not None])
+
+
+def cache_input(mr: "mpimr.Driver", reader: Any, output: str | None, **options: Any) -> "mpimr.Dataset":
+    """Call ``mr.cache``. ``output`` is checked before, to fail early, and after, against the files read."""
+    check_output(output)
+    data = mr.cache(reader, **options)
+    check_output(output, *data.sources)
+    return data
+
+
+def output_format(path: str) -> str:
+    """Return ``".h5"``, ``".csv"`` or ``".npy"`` for a result file."""
+    return os.path.splitext(path)[1].lower().replace(".hdf5", ".h5")
+
+
+def describe_table(data: "mpimr.Dataset", rows: int) -> Summary:
+    """Return the fields of a summary that describe an input table."""
+    return {
+        "rows": rows,
+        "dropped_rows": data.dropped_rows,
+        "columns": data.columns,
+        "left_out": data.left_out,
+        "partitions": data.partitions,
+    }
