@@ -22,25 +22,25 @@ K, WIDTH, REPEATS = 32, 3, 15
 ROUND_SECONDS = 0.005
 
 
-def the_job(path):
-    """Its seconds a round, its start, its rounds and its centers."""
+def run_with_mpimr(path):
+    """Run the job's script. Return its seconds a round, first centers, rounds and final centers."""
 
     def main(mr):
-        def iterate(step, start, own=mr.iterate, **options):
-            seen.append(start.copy())
-            seen.append(own(step, start, **options))
-            return seen[-1]
+        def iterate(step, start, real_iterate=mr.iterate, **options):
+            states.append(start.copy())
+            states.append(real_iterate(step, start, **options))
+            return states[-1]
 
-        seen, mr.iterate, sys.argv[1:] = [], iterate, [str(path), str(K)]
-        with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
+        states, mr.iterate, sys.argv[1:] = [], iterate, [str(path), str(K)]
+        with open(os.devnull, "w") as devnull, redirect_stdout(devnull):
             runpy.run_path(JOB)["main"](mr)
-        return mr.last_loop.seconds / mr.last_loop.iterations, seen[0], mr.last_loop.iterations, seen[1]
+        return mr.last_loop.seconds / mr.last_loop.iterations, states[0], mr.last_loop.iterations, states[1]
 
     return mpimr.run(main, workers=2, quiet=True)
 
 
-def by_hand(path, blocks):
-    """Two pinned ranks, no driver, and one blocking ``Allreduce`` a round."""
+def run_by_hand(path, blocks):
+    """Run the same loop on two pinned ranks, with no driver and one blocking ``Allreduce`` a round."""
     from mpi4py import MPI
 
     comm, assign = MPI.COMM_WORLD, runpy.run_path(JOB)["assign"]
@@ -66,30 +66,39 @@ def by_hand(path, blocks):
 
 
 def prepare(path, rows):
+    """Write the points, and beside them the centers from which the job starts."""
     np.save(path, overlapping_clusters(rows, WIDTH, K)[0])
-    np.save(path.with_name("start.npy"), the_job(path)[1])
+    np.save(path.with_name("start.npy"), run_with_mpimr(path)[1])
 
 
 def measure():
     with tempfile.TemporaryDirectory() as folder:
         prepare(path := Path(folder, "points.npy"), 100_000)
         prepare(path, rows := int(round(100_000 * ROUND_SECONDS / on_ranks(2, __file__, path, 16)[0], -4)))
-        tries = {blocks: on_ranks(2, __file__, path, blocks)[0] for blocks in (1, 4, 8, 16, 32, 64)}
-        best, ours, theirs = min(tries, key=tries.get), [], []
+        seconds_by_blocks = {
+            blocks: on_ranks(2, __file__, path, blocks)[0] for blocks in (1, 4, 8, 16, 32, 64)
+        }
+        best, mpimr_times, by_hand_times = min(seconds_by_blocks, key=seconds_by_blocks.get), [], []
         for _ in range(REPEATS):
-            (mine, _, rounds, centers), (seconds, *expected) = (
-                the_job(path),
+            (mpimr_seconds, _, rounds, centers), (seconds, *expected) = (
+                run_with_mpimr(path),
                 on_ranks(2, __file__, path, best),
             )
             assert rounds == expected[0]
             np.testing.assert_allclose(centers, expected[1], atol=1e-9)
-            ours.append(mine), theirs.append(seconds)
+            mpimr_times.append(mpimr_seconds)
+            by_hand_times.append(seconds)
     detail = (
-        f"{median(ours) * 1e3:.2f} ms against {median(theirs) * 1e3:.2f} ms in {best} blocks; {rows:,} rows"
+        f"{median(mpimr_times) * 1e3:.2f} ms against {median(by_hand_times) * 1e3:.2f} ms "
+        f"in {best} blocks; {rows:,} rows"
     )
-    yield Figure("jobs/kmeans.py / a hand-written loop", ratios(ours, theirs), detail, most=1.05)
-    yield Figure("  the same, against one call on a rank's whole array", [median(ours) / tries[1]])
+    yield Figure(
+        "jobs/kmeans.py / a hand-written loop", ratios(mpimr_times, by_hand_times), detail, most=1.05
+    )
+    yield Figure(
+        "  the same, against one call on a rank's whole array", [median(mpimr_times) / seconds_by_blocks[1]]
+    )
 
 
 if __name__ == "__main__":
-    by_hand(sys.argv[1], int(sys.argv[2]))
+    run_by_hand(sys.argv[1], int(sys.argv[2]))

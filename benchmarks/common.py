@@ -18,7 +18,10 @@ TIME_LIMIT = 600  # seconds, for any command
 
 @dataclass
 class Figure:
-    """One measured quantity, once for each repeat. Its median is held against ``least`` or ``most``."""
+    """One measured quantity, with a value for each repeat.
+
+    It meets its target if the median is at least ``least`` and at most ``most``, where those are given.
+    """
 
     name: str
     values: list[float]
@@ -45,17 +48,19 @@ class Figure:
 
 
 def timed(fn, *arguments, **options):
+    """Call ``fn``, and return the seconds that it took and its result."""
     start = perf_counter()
     result = fn(*arguments, **options)
     return perf_counter() - start, result
 
 
 def ratios(above, below):
-    """Each repeat is compared with the one next to it in time, because a shared machine drifts."""
+    """Divide each repeat by the one that ran next to it, because the speed of a shared machine drifts."""
     return [a / b for a, b in zip(above, below, strict=True)]
 
 
 def output_of(*words, **options):
+    """Run a command under the time limit, and return its standard output."""
     words = ["timeout", str(TIME_LIMIT), *map(str, words)]
     return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
@@ -67,7 +72,7 @@ def on_ranks(count, *words):
 
 
 def spark():
-    """A session on two cores, with room to cache its data."""
+    """Return a Spark session on two cores, with room to cache its data."""
     from pyspark.sql import SparkSession
 
     os.environ["PYSPARK_PYTHON"] = sys.executable
@@ -78,7 +83,7 @@ def spark():
 
 
 def shared(name):
-    """A file or a folder of the public data sets."""
+    """Return the path of a file or directory of the public data sets, or exit if it is missing."""
     path = Path(os.environ.get("MPIMR_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"), name)
     if not path.exists():
         sys.exit(f"there is no {path}; set MPIMR_TEST_DATA to the folder of the public data sets")
@@ -86,13 +91,13 @@ def shared(name):
 
 
 def memory(field):
-    """VmRSS is the resident memory now, and VmHWM its peak."""
+    """Return this process's bytes of resident memory: ``"VmRSS"`` now, or ``"VmHWM"`` at their peak."""
     (line,) = [line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field)]
     return int(line.split()[1]) * 1024
 
 
 def overlapping_clusters(rows, width, k):
-    """Points and a start. Two centers are typically 5 deviations apart, at any width."""
+    """Return points, and ``k`` of them to start from. Two centers are typically 5 deviations apart."""
     rng = np.random.default_rng(0)
     centers = rng.normal(size=(k, width)) * 3.5 / width**0.5
     points = rng.normal(size=(rows, width))

@@ -19,10 +19,13 @@ def measure():
             RUNS,
             number * RUNS,
         ]
-        shown = subprocess.run(
+        printed = subprocess.run(
             list(map(str, words)), cwd=ROOT, stdout=subprocess.PIPE, text=True
         ).stdout.strip()
-        tally = dict(item.split(": ") for item in shown.split(", "))
+        counts = dict(item.split(": ") for item in printed.split(", "))
         yield Figure(
-            f"runs of {RUNS} with the undisturbed answer, {library}", [int(tally["runs"])], shown, least=RUNS
+            f"runs of {RUNS} with the undisturbed answer, {library}",
+            [int(counts["runs"])],
+            printed,
+            least=RUNS,
         )

@@ -18,55 +18,80 @@ MB = 1_000_000
 SLACK = 1.4  # for a sort's logarithm, and for an input that has outgrown the cache
 
 
-def phoenix(name, amount):
-    return lambda folder, times: inputs._MAKERS[name][0](folder, amount * times, np.random.default_rng(0))
+def phoenix_input(name, amount):
+    """Return a function that writes ``scale`` times ``amount`` of a Phoenix benchmark's input."""
+    write, _ = inputs.WRITERS[name]
+    return lambda folder, scale: write(folder, amount * scale, np.random.default_rng(0))
 
 
-def array(make):
-    return lambda folder, times: np.save(folder / "x.npy", make(times))
+def npy_input(make):
+    """Return a function that writes ``make(scale)`` to x.npy."""
+    return lambda folder, scale: np.save(folder / "x.npy", make(scale))
 
 
-def points(rows, width):
-    return array(lambda times: overlapping_clusters(rows * times, width, 8)[0])
+def points_input(rows, width):
+    return npy_input(lambda scale: overlapping_clusters(rows * scale, width, 8)[0])
 
 
-def sequences(folder, times):
-    letters = np.random.default_rng(0).choice(list("ACGT"), (round(600 * times**0.5), 200))
+def write_sequences(folder, scale):
+    letters = np.random.default_rng(0).choice(list("ACGT"), (round(600 * scale**0.5), 200))
     (folder / "x.fa").write_text("".join(f">{n}\n{''.join(row)}\n" for n, row in enumerate(letters)))
 
 
-def matrix(times):
-    return distances(overlapping_clusters(round(3000 * times**0.5), 8, 20)[0], slice(None))
+def distance_matrix(scale):
+    return distances(overlapping_clusters(round(3000 * scale**0.5), 8, 20)[0], slice(None))
 
 
 apps, fixed = mpimr.apps, {"max_iter": 20, "tol": 0}
+# For each job, a function that writes its input, and one that runs it.
 JOBS = {
-    "kmeans": (points(1_000_000, 8), lambda mr, at: apps.kmeans(mr, at / "x.npy", 32, **fixed).inertia),
-    "anneal": (points(20_000, 3), lambda mr, at: apps.anneal(mr, at / "x.npy", 8).inertia),
+    "kmeans": (
+        points_input(1_000_000, 8),
+        lambda mr, directory: apps.kmeans(mr, directory / "x.npy", 32, **fixed).inertia,
+    ),
+    "anneal": (
+        points_input(20_000, 3),
+        lambda mr, directory: apps.anneal(mr, directory / "x.npy", 8).inertia,
+    ),
     "pagerank": (
-        array(lambda times: web(300_000 * times, 4_000_000 * times)),
-        lambda mr, at: apps.pagerank(mr, at / "x.npy", **fixed).links,
+        npy_input(lambda scale: web(300_000 * scale, 4_000_000 * scale)),
+        lambda mr, directory: apps.pagerank(mr, directory / "x.npy", **fixed).links,
     ),
-    "swg": (sequences, lambda mr, at: apps.swg(mr, at / "x.fa").mean),
-    "mds": (array(matrix), lambda mr, at: apps.mds(mr, at / "x.npy", 3, **fixed).stress),
-    "wordcount": (phoenix("wordcount", 30 * MB), lambda mr, at: apps.wordcount(mr, at / "text.txt")),
-    "reverse-index": (phoenix("reverse-index", 30 * MB), lambda mr, at: apps.reverse_index(mr, at / "pages")),
+    "swg": (write_sequences, lambda mr, directory: apps.swg(mr, directory / "x.fa").mean),
+    "mds": (
+        npy_input(distance_matrix),
+        lambda mr, directory: apps.mds(mr, directory / "x.npy", 3, **fixed).stress,
+    ),
+    "wordcount": (
+        phoenix_input("wordcount", 30 * MB),
+        lambda mr, directory: apps.wordcount(mr, directory / "text.txt"),
+    ),
+    "reverse-index": (
+        phoenix_input("reverse-index", 30 * MB),
+        lambda mr, directory: apps.reverse_index(mr, directory / "pages"),
+    ),
     "string-match": (
-        phoenix("string-match", 50 * MB),
-        lambda mr, at: apps.string_match(mr, at / "keys.txt", at / "encrypted.txt"),
+        phoenix_input("string-match", 50 * MB),
+        lambda mr, directory: apps.string_match(mr, directory / "keys.txt", directory / "encrypted.txt"),
     ),
-    "histogram": (phoenix("histogram", 100 * MB), lambda mr, at: apps.histogram(mr, at / "image.bmp")),
-    "pca": (points(100_000, 100), lambda mr, at: apps.pca(mr, at / "x.npy")),
-    "linreg": (points(1_000_000, 8), lambda mr, at: apps.linreg(mr, at / "x.npy", target=0)),
+    "histogram": (
+        phoenix_input("histogram", 100 * MB),
+        lambda mr, directory: apps.histogram(mr, directory / "image.bmp"),
+    ),
+    "pca": (points_input(100_000, 100), lambda mr, directory: apps.pca(mr, directory / "x.npy")),
+    "linreg": (
+        points_input(1_000_000, 8),
+        lambda mr, directory: apps.linreg(mr, directory / "x.npy", target=0),
+    ),
     "matmul": (
-        points(10_000, 500),
-        lambda mr, at: apps.matmul(mr, at / "x.npy", np.ones((500, 500))).product,
+        points_input(10_000, 500),
+        lambda mr, directory: apps.matmul(mr, directory / "x.npy", np.ones((500, 500))).product,
     ),
 }
 
 
-def run(make, job, times):
-    """The peak is that of a first call, and the time that of the quicker of two more."""
+def time_and_peak(make, job, scale):
+    """Return the seconds of the quicker of a second and a third call, and the peak memory of the first."""
 
     def main(mr):
         job(mr, folder)
@@ -74,15 +99,26 @@ def run(make, job, times):
         return min(timed(job, mr, folder)[0] for _ in range(2)), peak
 
     with tempfile.TemporaryDirectory() as name:
-        make(folder := Path(name), times)
+        make(folder := Path(name), scale)
         return mpimr.run(main, workers=2, quiet=True)
 
 
 def measure():
     for name, (make, job) in JOBS.items():
-        run(make, job, 1)  # so that no peak is that of the compiler
-        (short, small), (long, large) = run(make, job, 1), run(make, job, 10)
-        yield Figure(
-            f"{name}: time on 10 x / 1 x", [long / short], f"{short:.3f} s, {long:.2f} s", most=10 * SLACK
+        time_and_peak(make, job, 1)  # so that no peak is that of the compiler
+        (small_seconds, small_peak), (large_seconds, large_peak) = (
+            time_and_peak(make, job, 1),
+            time_and_peak(make, job, 10),
         )
-        yield Figure("  peak memory", [large / small], f"{small / MB:.0f} MB, {large / MB:.0f} MB", most=10)
+        yield Figure(
+            f"{name}: time on 10 x / 1 x",
+            [large_seconds / small_seconds],
+            f"{small_seconds:.3f} s, {large_seconds:.2f} s",
+            most=10 * SLACK,
+        )
+        yield Figure(
+            "  peak memory",
+            [large_peak / small_peak],
+            f"{small_peak / MB:.0f} MB, {large_peak / MB:.0f} MB",
+            most=10,
+        )

@@ -13,12 +13,12 @@ import mpimr
 from mpimr._simd import VECTOR_BYTES
 from mpimr.bench.inputs import ensure_input
 
-TRIES, SPINS = 5, 50_000_000
+TRIES, LOOP_COUNT = 5, 50_000_000
 # Vector instructions in the inner loops, counted in their source. Of SMACOF's, those that multiply.
 SMACOF_OPERATIONS, SWG_OPERATIONS = 19, 9
 
 
-def best(fn, *arguments, **options):
+def best_time(fn, *arguments, **options):
     return min(timed(fn, *arguments, **options)[0] for _ in range(TRIES))
 
 
@@ -83,20 +83,26 @@ def float_kernel():
     return spin
 
 
-def spin(_, dtype):
+def run_kernel(_, dtype):
+    """Run the arithmetic loop for ``dtype``, which each worker compiles once."""
     scratch, make = mpimr.task().scratch, integer_kernel if dtype == "i2" else float_kernel
-    (scratch.get(dtype) or scratch.setdefault(dtype, make()))(np.arange(64, dtype=dtype), SPINS)
+    (scratch.get(dtype) or scratch.setdefault(dtype, make()))(np.arange(64, dtype=dtype), LOOP_COUNT)
 
 
-def machine(mr):
-    """Bytes a second from memory; flops in float32 and float64; operations on 16-bit lanes."""
+def machine_limits(mr):
+    """Return the peak rates of two cores: bytes from memory, float32 and float64 flops, 16-bit operations."""
     data = mr.cache([0, 1], lambda _: np.ones(50_000_000))
-    bandwidth, vector_bytes = 8e8 / best(data.fold, lambda own: own @ own), 2 * 12 * SPINS * VECTOR_BYTES
-    double = 2 * vector_bytes / 8 / best(data.map, spin, "f8")
-    return bandwidth, 2 * double, double, vector_bytes / 2 / best(data.map, spin, "i2")
+    bandwidth, vector_bytes = (
+        8e8 / best_time(data.fold, lambda partition: partition @ partition),
+        2 * 12 * LOOP_COUNT * VECTOR_BYTES,
+    )
+    flops64 = 2 * vector_bytes / 8 / best_time(data.map, run_kernel, "f8")
+    return bandwidth, 2 * flops64, flops64, vector_bytes / 2 / best_time(data.map, run_kernel, "i2")
 
 
-def steps(mr, job, *arguments, **options):
+def step_seconds(mr, job, *arguments, **options):
+    """Return the mean seconds of an iteration, in the quicker of two runs of ``job``."""
+
     def step():
         job(mr, *arguments, tol=0, **options)
         return mr.last_loop.seconds / mr.last_loop.iterations
@@ -105,43 +111,47 @@ def steps(mr, job, *arguments, **options):
 
 
 def main(mr, folder):
-    bandwidth, single, double, integer = machine(mr)
+    bandwidth, flops32, flops64, int16_rate = machine_limits(mr)
     figures = [
         Figure("GB/s from memory", [bandwidth / 1e9]),
-        Figure("Gflop/s, float32", [single / 1e9]),
-        Figure("Gflop/s, float64", [double / 1e9]),
-        Figure("G operations/s on 16-bit lanes", [integer / 1e9]),
+        Figure("Gflop/s, float32", [flops32 / 1e9]),
+        Figure("Gflop/s, float64", [flops64 / 1e9]),
+        Figure("G operations/s on 16-bit lanes", [int16_rate / 1e9]),
     ]
 
-    def share(name, amount, seconds, limit):
+    def add_percentage(name, amount, seconds, limit):
         figures.append(Figure(f"% {name}", [100 * amount / seconds / limit], f"{seconds * 1e3:.1f} ms"))
 
     for rows, width, k in (512_000, 3, 100), (1_000_000, 32, 64):
         points, start = overlapping_clusters(rows, width, k)
         data, name = mr.cache(points), f"k-means {rows:,} x {width}"
-        seconds = steps(mr, mpimr.apps.kmeans, data, k, init=start, max_iter=1)
-        share(f"of float32 flops, {name}, first step", 2 * rows * width * k, seconds, single)
-        seconds = steps(mr, mpimr.apps.kmeans, data, k, init=start, max_iter=30)
-        share(f"of bandwidth, {name}, mean step", points.nbytes + 8 * rows, seconds, bandwidth)
+        seconds = step_seconds(mr, mpimr.apps.kmeans, data, k, init=start, max_iter=1)
+        add_percentage(f"of float32 flops, {name}, first step", 2 * rows * width * k, seconds, flops32)
+        seconds = step_seconds(mr, mpimr.apps.kmeans, data, k, init=start, max_iter=30)
+        add_percentage(f"of bandwidth, {name}, mean step", points.nbytes + 8 * rows, seconds, bandwidth)
 
     np.save(path := folder / "x.npy", web())
-    seconds = steps(mr, mpimr.apps.pagerank, path, max_iter=20)
-    share("of bandwidth, PageRank: links and vectors once", 4 * LINKS + 32 * PAGES, seconds, bandwidth)
+    seconds = step_seconds(mr, mpimr.apps.pagerank, path, max_iter=20)
+    add_percentage(
+        "of bandwidth, PageRank: links and vectors once", 4 * LINKS + 32 * PAGES, seconds, bandwidth
+    )
 
     np.save(path, distances(overlapping_clusters(ITEMS, 8, 20)[0], slice(None)))
-    seconds, pairs = steps(mr, mpimr.apps.mds, path, 3, max_iter=100), ITEMS**2 / 2
-    share("of bandwidth, SMACOF", 8 * pairs, seconds, bandwidth)
-    share("of float64 multiply-adds, SMACOF", SMACOF_OPERATIONS * pairs, seconds, double / 2)
+    seconds, pairs = step_seconds(mr, mpimr.apps.mds, path, 3, max_iter=100), ITEMS**2 / 2
+    add_percentage("of bandwidth, SMACOF", 8 * pairs, seconds, bandwidth)
+    add_percentage("of float64 multiply-adds, SMACOF", SMACOF_OPERATIONS * pairs, seconds, flops64 / 2)
 
     letters = sequences()
-    seconds, cells = best(mpimr.apps.swg, mr, dict(enumerate(letters))), sum(map(len, letters)) ** 2 / 2
-    share("of 16-bit operations, SW-G", SWG_OPERATIONS * cells, seconds, integer)
+    seconds, cells = best_time(mpimr.apps.swg, mr, dict(enumerate(letters))), sum(map(len, letters)) ** 2 / 2
+    add_percentage("of 16-bit operations, SW-G", SWG_OPERATIONS * cells, seconds, int16_rate)
 
     path = ensure_input(folder, "histogram", "large") / "image.bmp"
-    share("of bandwidth, histogram", path.stat().st_size, best(mpimr.apps.histogram, mr, path), bandwidth)
+    add_percentage(
+        "of bandwidth, histogram", path.stat().st_size, best_time(mpimr.apps.histogram, mr, path), bandwidth
+    )
     path = ensure_input(folder, "linreg", "large") / "pairs.bin"
-    seconds = best(mpimr.apps.linreg, mr, path, format="bytes")
-    share("of bandwidth, linreg on bytes", path.stat().st_size, seconds, bandwidth)
+    seconds = best_time(mpimr.apps.linreg, mr, path, format="bytes")
+    add_percentage("of bandwidth, linreg on bytes", path.stat().st_size, seconds, bandwidth)
     return figures
 
 

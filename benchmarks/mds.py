@@ -10,27 +10,30 @@ from common import Figure, memory, overlapping_clusters, ratios, timed
 
 import mpimr
 
-ITEMS, PAPERS_ITEMS = 4000, 35_339
+ITEMS, PAPER_ITEMS = 4000, 35_339
 STEPS, REPEATS = 100, 5
 
 
 def distances(points, rows):
+    """Return those rows of the points' distance matrix."""
     from scipy.spatial.distance import cdist
 
     return cdist(points[rows], points)
 
 
-def our_step(path, start, workers):
+def mpimr_step(path, start, workers):
+    """Return the seconds of a step, and the coordinates after 21 steps."""
+
     def main(mr):
-        few = mpimr.apps.mds(mr, path, 3, init=start, max_iter=21, tol=0).coordinates
+        after_21_steps = mpimr.apps.mds(mr, path, 3, init=start, max_iter=21, tol=0).coordinates
         mpimr.apps.mds(mr, path, 3, init=start, max_iter=STEPS, tol=0)
-        return mr.last_loop.seconds / mr.last_loop.iterations, few
+        return mr.last_loop.seconds / mr.last_loop.iterations, after_21_steps
 
     return mpimr.run(main, workers=workers, quiet=True)
 
 
-def sklearns_step(matrix, start):
-    """The difference between a long run and a short one, which leaves out its checks."""
+def sklearn_step(matrix, start):
+    """Return the same, from the difference between a long and a short run, which leaves out its checks."""
     from sklearn.manifold import smacof
 
     options = {"init": start, "n_components": 3, "n_init": 1, "eps": 0, "normalized_stress": False}
@@ -40,11 +43,13 @@ def sklearns_step(matrix, start):
     return (long - short) / 20, coordinates
 
 
-def papers_size(folder):
-    points, _ = overlapping_clusters(PAPERS_ITEMS, 8, 20)
-    with mpimr.io.reserving(path := folder / "large.h5", {"distances": ((PAPERS_ITEMS,) * 2, "f4")}) as rooms:
-        for first in range(0, PAPERS_ITEMS, 1000):
-            rooms["distances"].write(first, distances(points, slice(first, first + 1000)))
+def measure_paper_size(folder):
+    points, _ = overlapping_clusters(PAPER_ITEMS, 8, 20)
+    with mpimr.io.reserving(
+        path := folder / "large.h5", {"distances": ((PAPER_ITEMS,) * 2, "f4")}
+    ) as reserved:
+        for first in range(0, PAPER_ITEMS, 1000):
+            reserved["distances"].write(first, distances(points, slice(first, first + 1000)))
 
     def main(mr):
         seconds, result = timed(mpimr.apps.mds, mr, path, 3, max_iter=20, tol=0)
@@ -52,11 +57,14 @@ def papers_size(folder):
         peaks = dict(mr.cache([0, 1]).map(lambda _: (os.getpid(), memory("VmHWM"))))
         return seconds, mr.last_loop.seconds, memory("VmHWM") + sum(peaks.values())
 
-    seconds, looping, peak = mpimr.run(main, workers=2, quiet=True)
-    detail = f"{peak / 1e9:.2f} GB; {seconds - looping:.0f} s to load and start, {looping / 20:.2f} s a step"
+    seconds, loop_seconds, peak = mpimr.run(main, workers=2, quiet=True)
+    detail = (
+        f"{peak / 1e9:.2f} GB; {seconds - loop_seconds:.0f} s to load and start, "
+        f"{loop_seconds / 20:.2f} s a step"
+    )
     return Figure(
-        f"all ranks' peaks / the matrix, n = {PAPERS_ITEMS:,}",
-        [peak / (4 * PAPERS_ITEMS**2)],
+        f"all ranks' peaks / the matrix, n = {PAPER_ITEMS:,}",
+        [peak / (4 * PAPER_ITEMS**2)],
         detail,
         most=1.3,
     )
@@ -67,14 +75,26 @@ def measure():
     start = np.random.default_rng(0).random((ITEMS, 3))
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder, "matrix.npy"), matrix)
-        one, two, theirs = [], [], []
+        one_worker_times, two_worker_times, sklearn_times = [], [], []
         for _ in range(REPEATS):
-            (seconds, found), (slower, expected) = our_step(path, start, 2), sklearns_step(matrix, start)
+            (seconds, found), (sklearn_seconds, expected) = (
+                mpimr_step(path, start, 2),
+                sklearn_step(matrix, start),
+            )
             np.testing.assert_allclose(found, expected, atol=1e-6)
-            two.append(seconds), theirs.append(slower), one.append(our_step(path, start, 1)[0])
-        detail = f"{median(theirs) * 1e3:.0f} ms, {median(two) * 1e3:.1f} ms"
+            two_worker_times.append(seconds)
+            sklearn_times.append(sklearn_seconds)
+            one_worker_times.append(mpimr_step(path, start, 1)[0])
+        detail = f"{median(sklearn_times) * 1e3:.0f} ms, {median(two_worker_times) * 1e3:.1f} ms"
         yield Figure(
-            f"scikit-learn / mpimr, a SMACOF step, n = {ITEMS:,}", ratios(theirs, two), detail, least=50
+            f"scikit-learn / mpimr, a SMACOF step, n = {ITEMS:,}",
+            ratios(sklearn_times, two_worker_times),
+            detail,
+            least=50,
         )
-        yield Figure("% efficiency, one worker to two", [50 * ratio for ratio in ratios(one, two)], least=90)
-        yield papers_size(Path(folder))
+        yield Figure(
+            "% efficiency, one worker to two",
+            [50 * ratio for ratio in ratios(one_worker_times, two_worker_times)],
+            least=90,
+        )
+        yield measure_paper_size(Path(folder))

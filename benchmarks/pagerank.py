@@ -19,23 +19,25 @@ STEPS, REPEATS = 30, 5
 
 
 def web(pages=PAGES, total=LINKS):
-    """Distinct links, shuffled. Degrees have tails of exponent 2.1 in and 2.7 out, as on the web."""
+    """Return distinct links, shuffled. Degrees have tails of exponent 2.1 in and 2.7 out, as on the web."""
     rng = np.random.default_rng(0)
 
-    def ends(exponent, count):
+    def endpoints(exponent, count):
         weights = (np.arange(pages) + 10.0) ** (-1 / (exponent - 1))
         return rng.permutation(
             np.repeat(rng.permutation(pages), rng.multinomial(count, weights / weights.sum()))
         )
 
-    keys = np.sort(ends(2.7, total + total // 20) << 32 | ends(2.1, total + total // 20))
+    keys = np.sort(endpoints(2.7, total + total // 20) << 32 | endpoints(2.1, total + total // 20))
     keys = rng.permutation(keys[np.diff(keys, prepend=-1) > 0])[:total]
     used, links = np.zeros(pages, bool), np.column_stack([keys >> 32, keys & 2**32 - 1])
     used[links] = True
     return (used.cumsum() - 1)[links].astype(np.int32)  # so that every library sees the same pages
 
 
-def our_step(path, workers):
+def mpimr_step(path, workers):
+    """Return the seconds of a step, and the ranks."""
+
     def main(mr):
         ranks = mpimr.apps.pagerank(mr, path, max_iter=STEPS, tol=0).ranks
         return mr.last_loop.seconds / STEPS, ranks
@@ -43,7 +45,7 @@ def our_step(path, workers):
     return mpimr.run(main, workers=workers, quiet=True)
 
 
-def scipys_step(matrix, dangling):
+def scipy_step(matrix, dangling):
     def loop():
         ranks = np.full(len(dangling), 1 / len(dangling))
         for _ in range(STEPS):
@@ -56,8 +58,8 @@ def scipys_step(matrix, dangling):
     return seconds / STEPS, ranks
 
 
-def networkits_step(graph):
-    """The difference between a long run and a short one, which leaves out its preparation."""
+def networkit_step(graph):
+    """Return the seconds of a step, from a long and a short run, which leaves out its preparation."""
     from networkit import centrality
 
     def run(steps):
@@ -68,7 +70,7 @@ def networkits_step(graph):
     return (run(10) - run(2)) / 8
 
 
-def steps(links, path):
+def compare_steps(links, path):
     import networkit
     from scipy.sparse import csr_array
 
@@ -79,29 +81,33 @@ def steps(links, path):
     graph = networkit.GraphFromCoo(
         (sources.astype(np.uint64), targets.astype(np.uint64)), n=pages, directed=True
     )
-    our_step(path, 2)  # compiles
-    one, two, scipys, networkits = [], [], [], []
+    mpimr_step(path, 2)  # compiles
+    one_worker_times, two_worker_times, scipy_times, networkit_times = [], [], [], []
     for _ in range(REPEATS):
-        (seconds, ours), (theirs, expected) = our_step(path, 2), scipys_step(matrix, (degrees == 0) * 1.0)
-        np.testing.assert_allclose(ours, expected, rtol=1e-9)
-        (
-            two.append(seconds),
-            scipys.append(theirs),
-            one.append(our_step(path, 1)[0]),
-            networkits.append(networkits_step(graph)),
+        (seconds, mpimr_ranks), (peer_time, expected) = (
+            mpimr_step(path, 2),
+            scipy_step(matrix, (degrees == 0) * 1.0),
         )
-    for name, theirs, least in ("SciPy", scipys, 4), ("NetworKit", networkits, 5):
-        detail = f"{median(theirs) * 1e3:.0f} ms, {median(two) * 1e3:.1f} ms"
-        yield Figure(f"{name} / mpimr, a PageRank step", ratios(theirs, two), detail, least=least)
+        np.testing.assert_allclose(mpimr_ranks, expected, rtol=1e-9)
+        two_worker_times.append(seconds)
+        scipy_times.append(peer_time)
+        one_worker_times.append(mpimr_step(path, 1)[0])
+        networkit_times.append(networkit_step(graph))
+    for name, peer_time, least in ("SciPy", scipy_times, 4), ("NetworKit", networkit_times, 5):
+        detail = f"{median(peer_time) * 1e3:.0f} ms, {median(two_worker_times) * 1e3:.1f} ms"
+        yield Figure(
+            f"{name} / mpimr, a PageRank step", ratios(peer_time, two_worker_times), detail, least=least
+        )
     yield Figure(
         "% efficiency of the step, one worker to two",
-        [50 * r for r in ratios(one, two)],
-        f"{median(one) * 1e3:.1f} ms on one",
+        [50 * r for r in ratios(one_worker_times, two_worker_times)],
+        f"{median(one_worker_times) * 1e3:.1f} ms on one",
         least=80,
     )
 
 
-def whole_processes(path):
+def compare_whole_processes(path):
+    """Time each library as a command, from a text file to the ten top pages."""
     peers, seconds = Path(__file__).with_name("pagerank_peers.py"), {}
     seconds["mpimr"], printed = timed(
         output_of, sys.executable, "-m", "mpimr", "pagerank", path, "--json", "-q"
@@ -109,39 +115,39 @@ def whole_processes(path):
     for name in "igraph", "networkit":
         seconds[name], top = timed(output_of, sys.executable, peers, name, path)
         assert list(map(int, top.split())) == json.loads(printed)["ids"], name
-    detail = ", ".join(f"{name} {took:.1f} s" for name, took in seconds.items())
+    detail = ", ".join(f"{name} {elapsed:.1f} s" for name, elapsed in seconds.items())
     ratio = min(seconds["igraph"], seconds["networkit"]) / seconds["mpimr"]
     return Figure("igraph or NetworKit / mpimr, text to ranks", [ratio], detail, least=3)
 
 
 def footprint(path, small):
-    """The resident memory of all ranks above idle: its peak, sampled, and its highest value in the loop."""
+    """Return the peak resident bytes of all ranks above idle, sampled: in the loop, and while loading."""
 
     def main(mr):
         ranks = [psutil.Process(pid) for pid in [os.getpid(), *mr.cache([0, 1]).map(lambda _: os.getpid())]]
         mpimr.apps.pagerank(mr, small, max_iter=1)  # idle includes the libraries
         samples, done, looping = [], threading.Event(), threading.Event()
 
-        def watch():
+        def sample_memory():
             while not done.wait(0.005):
                 samples.append((looping.is_set(), sum(rank.memory_info().rss for rank in ranks)))
 
-        def iterate(*arguments, own=mr.iterate, **options):
+        def iterate(*arguments, real_iterate=mr.iterate, **options):
             looping.set()
-            state = own(*arguments, **options)
+            state = real_iterate(*arguments, **options)
             done.set()
             return state
 
         idle, mr.iterate = sum(rank.memory_info().rss for rank in ranks), iterate
-        threading.Thread(target=watch).start()
+        threading.Thread(target=sample_memory).start()
         mpimr.apps.pagerank(mr, path, max_iter=STEPS, tol=0)
         return [max(size for inside, size in samples if inside == phase) - idle for phase in (True, False)]
 
     return mpimr.run(main, workers=2, quiet=True)
 
 
-def footprints(path, ring, small):
-    """What the vectors take is what a graph of as many pages, with one link each, takes."""
+def compare_footprints(path, ring, small):
+    """Yield the bytes a link. The vectors' memory, that of a ``ring`` of as many pages, is subtracted."""
     sizes = zip(footprint(path, small), footprint(ring, small), strict=True)
     for (size, vectors), phase, most in zip(sizes, ("iterating", "loading"), (8, 32), strict=True):
         detail = f"{size / 1e6:.0f} MB in all, {vectors / 1e6:.0f} MB with one link a page"
@@ -161,8 +167,10 @@ def measure():
             web(),
             *(Path(folder, name) for name in ("web.npy", "web.txt", "small.txt")),
         )
-        np.save(array, links), write_text(text, links), write_text(small, links[:10_000])
-        yield from steps(links, array)
-        yield whole_processes(text)
+        np.save(array, links)
+        write_text(text, links)
+        write_text(small, links[:10_000])
+        yield from compare_steps(links, array)
+        yield compare_whole_processes(text)
         write_text(ring := Path(folder, "ring.txt"), (np.arange(PAGES)[:, None] + [0, 1]) % PAGES)
-        yield from footprints(text, ring, small)
+        yield from compare_footprints(text, ring, small)

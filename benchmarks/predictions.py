@@ -16,13 +16,16 @@ FIXED = "--tol", 0, "--max-iter", 20
 GIGABIT = "--latency", "50us", "--bandwidth", "1Gbit", "--cores-per-host", 8
 
 
-def linked(rate, *words):
-    """On three hosts: one for the driver, and one for each worker."""
+def run_on_hosts(rate, *words):
+    """Run a command on three simulated hosts with links of that ``rate``, and return the JSON it prints.
+
+    One host is for the driver, and one for each worker.
+    """
     return json.loads(output_of(sys.executable, HOSTS, 3, "--rate", rate, "--", *words))
 
 
 def ping_pong():
-    """The latency and the bandwidth between two ranks."""
+    """Print the latency and the bandwidth between two ranks."""
     from time import perf_counter
 
     from mpi4py import MPI
@@ -38,6 +41,7 @@ def ping_pong():
 
 
 def profile(path, *job):
+    """Write the scaling report of ``job`` on one worker to ``path``."""
     output_of(*MPIMR, "bench", "scaling", "-q", "-w", 1, "--repeats", 1, "-o", path, *job)
     return path
 
@@ -46,7 +50,7 @@ def predicted(report, *options):
     return json.loads(output_of(*MPIMR, "bench", "predict", report, "--json", *options))["points"]
 
 
-def against_namespaces(folder):
+def against_measurement(folder):
     np.save(folder / "web.npy", web(500_000, 6_000_000))
     np.save(folder / "points.npy", overlapping_clusters(300_000, 64, 50)[0])
     np.save(folder / "matrix.npy", distances(overlapping_clusters(6000, 8, 20)[0], slice(None)))
@@ -57,21 +61,21 @@ def against_namespaces(folder):
     }
     profiles = {name: profile(folder / f"{name}.json", *job) for name, job in jobs.items()}
     for rate in "1gbit", "200mbit":
-        latency, bandwidth = linked(rate, sys.executable, __file__)
+        latency, bandwidth = run_on_hosts(rate, sys.executable, __file__)
         network = "--latency", f"{latency * 1e6:.0f}us", "--bandwidth", round(bandwidth)
         for name, job in jobs.items():
             (point,) = predicted(profiles[name], *network, "--cores", 2, "--cores-per-host", 1)
-            (run,) = linked(rate, *MPIMR, "bench", "scaling", "-q", "--json", "-w", 2, "--repeats", 1, *job)[
-                "runs"
-            ]
-            share = point["split"]["network"] / point["seconds"]
-            detail = f"{point['seconds']:.2f} s ({share:.0%} network), {run['seconds']:.2f} s"
+            (run,) = run_on_hosts(
+                rate, *MPIMR, "bench", "scaling", "-q", "--json", "-w", 2, "--repeats", 1, *job
+            )["runs"]
+            network_fraction = point["split"]["network"] / point["seconds"]
+            detail = f"{point['seconds']:.2f} s ({network_fraction:.0%} network), {run['seconds']:.2f} s"
             ratio = point["seconds"] / run["seconds"]
             yield Figure(f"predicted / measured, {name} at {rate}", [ratio], detail, least=0.67, most=1.5)
 
 
-def beside_twister(folder):
-    """Each profile is of a smaller input, and is scaled to the paper's."""
+def on_twister_clusters(folder):
+    """Predict the runs of the Twister paper. Each profile is of a smaller input, and is scaled up."""
     np.save(folder / "web.npy", web(2_000_000, 53_000_000))  # as many links a page as CWDS3
     times = 35_339 / 6000
     cases = [
@@ -92,20 +96,22 @@ def beside_twister(folder):
         growth = "--work-factor", work, "--data-factor", data, "--tasks", tasks, "--cores", cores
         for network, options in ("1 Gbit/s", GIGABIT), ("100 Gbit/s", ()):
             for point in predicted(report, *growth, *options)[1:]:
-                own = point["loop"] or point
+                figures = point["loop"] or point
                 split = ", ".join(
-                    f"{part} {spent / own['seconds']:.0%}" for part, spent in own["split"].items()
+                    f"{part} {seconds / figures['seconds']:.0%}" for part, seconds in figures["split"].items()
                 )
-                detail = f"{own['seconds']:.3g} s; by formula 1, {own['efficiency']:.0%}; {split}"
+                detail = f"{figures['seconds']:.3g} s; by formula 1, {figures['efficiency']:.0%}; {split}"
                 yield Figure(
-                    f"predicted %, {name}, {point['cores']} cores, {network}", [100 * own[formula]], detail
+                    f"predicted %, {name}, {point['cores']} cores, {network}",
+                    [100 * figures[formula]],
+                    detail,
                 )
 
 
 def measure():
     with tempfile.TemporaryDirectory() as folder:
-        yield from against_namespaces(Path(folder))
-        yield from beside_twister(Path(folder))
+        yield from against_measurement(Path(folder))
+        yield from on_twister_clusters(Path(folder))
 
 
 if __name__ == "__main__":

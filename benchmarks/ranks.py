@@ -13,45 +13,45 @@ from mpimr.trace.timeline import tracing
 RANKS = 2, 4, 8, 16, 32
 PARTITIONS, ROUNDS = 64, 20
 MB = 1e6
-KINDS = {
+OPERATIONS = {
     "fold": lambda data: data.fold(lambda _, x: x, np.ones(128)),
     "fold with its own op": lambda data: data.fold(lambda _, x: x, np.ones(128), op=np.add),
-    "map": lambda data: data.map(lambda own: own),
-    "map_reduce": lambda data: data.map_reduce(lambda own: [(own % 8, 1)], mpimr.SUM, partitions=8),
+    "map": lambda data: data.map(lambda item: item),
+    "map_reduce": lambda data: data.map_reduce(lambda item: [(item % 8, 1)], mpimr.SUM, partitions=8),
     "allgather of 4 MB": lambda data: data.allgather(lambda _: np.ones(2**19 // PARTITIONS)),
     "allreduce of 4 MB": lambda data: data.allreduce(lambda _: np.ones(2**19)),
 }
 
 
 def traffic(mr):
-    """For each kind of round, the messages and bytes of the driver, and of the busiest worker."""
+    """Return each operation's messages and bytes a round: of the driver, and of the busiest worker."""
     data, found = mr.cache(range(PARTITIONS)), {}
-    for name, one in KINDS.items():
+    for name, operation in OPERATIONS.items():
         for _ in range(ROUNDS):
-            one(data)
+            operation(data)
         with tracing(mr) as timeline:
             for _ in range(ROUNDS):
-                one(data)
-        counts = [(own["messages"], own["sent"] + own["received"]) for own in timeline.traffic().values()]
+                operation(data)
+        counts = [(rank["messages"], rank["sent"] + rank["received"]) for rank in timeline.traffic().values()]
         found[name] = np.array([counts[0], np.max(counts[1:], axis=0)]) / ROUNDS
     return found
 
 
 def broadcast_memory(mr):
-    """What the workers gain together, with shared pages divided among those that map them."""
+    """Return the bytes that all workers gain from a 200 MB variable. A shared page counts once."""
     data = mr.cache(range(mr.workers))
 
-    def held(_, value):
+    def proportional_set_size(_, value):
         value.sum()
         return psutil.Process().memory_full_info().pss
 
-    before, value = data.fold(held, np.ones(1)), mr.variable(np.ones(25_000_000))
-    data.fold(held, value)
-    return data.fold(held, value) - before
+    before, value = data.fold(proportional_set_size, np.ones(1)), mr.variable(np.ones(25_000_000))
+    data.fold(proportional_set_size, value)
+    return data.fold(proportional_set_size, value) - before
 
 
 def shuffle_memory(mr):
-    """Each worker sends and receives 100 MB, however many there are."""
+    """Return a worker's growth in peak bytes, where each sends and receives 100 MB however many there are."""
 
     def pairs(part):
         rng = np.random.default_rng(part)
@@ -65,22 +65,24 @@ def shuffle_memory(mr):
     return max(np.subtract(data.map(lambda _: memory("VmHWM")), before))
 
 
-def listed(values):
+def joined(values):
     return " ".join(f"{value:,.0f}" for value in values)
 
 
 def measure():
     found = [mpimr.run(traffic, workers=ranks - 1, quiet=True) for ranks in RANKS]
-    for name in KINDS:
-        (messages, sizes), (theirs, their_sizes) = np.array([own[name] for own in found]).transpose(1, 2, 0)
-        detail = f"on {listed(RANKS)} ranks: {listed(messages)}; a worker {listed(theirs)}"
+    for name in OPERATIONS:
+        (messages, sizes), (worker_messages, worker_sizes) = np.array(
+            [item[name] for item in found]
+        ).transpose(1, 2, 0)
+        detail = f"on {joined(RANKS)} ranks: {joined(messages)}; a worker {joined(worker_messages)}"
         yield Figure(
             f"{name}: driver's messages, 32 ranks / 4", [messages[-1] / messages[1]], detail, most=1.05
         )
-        detail = f"{listed(sizes)}; a worker {listed(their_sizes)}"
+        detail = f"{joined(sizes)}; a worker {joined(worker_sizes)}"
         yield Figure("  its bytes", [sizes[-1] / sizes[1]], detail, most=1.5)
     sizes = [mpimr.run(broadcast_memory, workers=workers) / MB for workers in (2, 8)]
-    yield Figure("copies of a 200 MB broadcast value, 8 workers", [sizes[1] / 200], listed(sizes), most=1.1)
+    yield Figure("copies of a 200 MB broadcast value, 8 workers", [sizes[1] / 200], joined(sizes), most=1.1)
     sizes = [mpimr.run(shuffle_memory, workers=n, memory="32MB") / MB for n in (2, 4, 8, 16)]
-    detail = f"MB on 2, 4, 8, 16 workers: {listed(sizes)}"
+    detail = f"MB on 2, 4, 8, 16 workers: {joined(sizes)}"
     yield Figure("a worker's memory in a shuffle, 16 workers / 4", [sizes[-1] / sizes[1]], detail, most=1.2)

@@ -13,6 +13,7 @@ from common import Figure, overlapping_clusters, ratios, timed
 import mpimr
 
 REPEATS = 11
+# The arguments of mpimr.run, and the greatest slowdown that is allowed.
 MODES = {
     "plain": ({}, None),
     "checkpoints and fault tolerance": ({"fault_tolerant": True, "checkpoint_every": "1s"}, 1.03),
@@ -31,8 +32,8 @@ def mds(folder, mr, steps=400):
     return mpimr.apps.mds(mr, folder / "items.npy", 3, points=True, max_iter=steps, tol=0).iterations
 
 
-def warm(job, mr):
-    """From the file to the result, with the kernels loaded and h5py imported, as for writing a result."""
+def time_warm(job, mr):
+    """Time a job from file to result, with the kernels loaded and h5py imported, as for writing a result."""
     import h5py  # noqa: F401
 
     job(mr, steps=1)
@@ -40,7 +41,7 @@ def warm(job, mr):
 
 
 def lose_a_worker(folder, mr):
-    """The extra time of the round that finds a worker dead, and the time to load that worker's share."""
+    """Return the extra seconds of the round that finds a worker dead, and those of the first load."""
     loading, data = timed(mr.cache, mpimr.io.table(folder / "points.npy"))
     usual, expected = timed(data.fold, len)
     os.kill(mr.on_workers(os.getpid)[0], signal.SIGKILL)
@@ -66,12 +67,12 @@ def measure():
             times = {mode: [] for mode in MODES}
             for repeat in range(REPEATS):
                 for mode, (options, _) in MODES.items():
-                    saved = (
+                    checkpointing = (
                         {"checkpoint": folder / f"{job.__name__}{repeat}"}
                         if "fault_tolerant" in options
                         else {}
                     )
-                    seconds, steps = run(partial(warm, partial(job, folder)), **options, **saved)
+                    seconds, steps = run(partial(time_warm, partial(job, folder)), **options, **checkpointing)
                     times[mode].append(seconds / steps)
             for mode, (_, most) in list(MODES.items())[1:]:
                 detail = (

@@ -35,6 +35,7 @@ PEERS = "pillow", "polars", "duckdb", "pyspark", "networkit", "igraph", "parasai
 
 
 def report(name):
+    """Print one benchmark's figures, and exit with status 1 if any misses its target."""
     missed = 0
     for figure in importlib.import_module(name).measure():
         print(figure, flush=True)
@@ -43,7 +44,7 @@ def report(name):
 
 
 def passes(name):
-    """Each in a new process: Dask, for one, leaves settings that would hold scikit-learn to one thread."""
+    """Run a benchmark in a new process: Dask, for one, leaves settings that limit scikit-learn's threads."""
     process = multiprocessing.get_context("spawn").Process(target=report, args=(name,))
     process.start()
     process.join()

@@ -9,19 +9,22 @@ from common import Figure, timed
 import mpimr
 
 REPEATS = 3
-WORK = 6.0  # seconds of processor time in all
+WORK_SECONDS = 6.0  # of processor time, in all
 
 
-def spin(seconds):
+def busy_wait(seconds):
     end = process_time() + seconds
     while process_time() < end:
         pass
 
 
 def costs(count):
-    """Log-normal, and every other task dearer. Nothing tells a task's cost beforehand."""
+    """Return the seconds of each task: log-normal, with every other one four times as long.
+
+    Nothing tells a schedule these costs beforehand.
+    """
     drawn = np.random.default_rng(0).lognormal(sigma=1.5, size=count) * np.tile([4, 1], count // 2)
-    return (drawn * WORK / drawn.sum()).tolist()
+    return (drawn * WORK_SECONDS / drawn.sum()).tolist()
 
 
 def main(mr):
@@ -29,12 +32,12 @@ def main(mr):
     detail = f"median task {median(tasks) * 1e3:.0f} ms, longest {max(tasks) * 1e3:.0f} ms"
     for schedule, most in ("static", None), ("random", None), ("dynamic", 1.15):
         data = mr.cache(tasks, schedule=schedule)
-        slowdowns = [timed(data.map, spin)[0] / (WORK / 2) for _ in range(REPEATS)]
+        slowdowns = [timed(data.map, busy_wait)[0] / (WORK_SECONDS / 2) for _ in range(REPEATS)]
         figures.append(
             Figure(f"{schedule} / a perfect split, 100 uneven tasks", slowdowns, detail, most=most)
         )
     data = mr.cache(costs(5000), schedule="dynamic")
-    lost = [(2 * timed(data.map, spin)[0] - WORK) / 5000 * 1e3 for _ in range(REPEATS)]
+    lost = [(2 * timed(data.map, busy_wait)[0] - WORK_SECONDS) / 5000 * 1e3 for _ in range(REPEATS)]
     return [*figures, Figure("ms that a worker loses for each of 5,000 dynamic tasks", lost)]
 
 

@@ -18,8 +18,8 @@ def measure():
             ["kmeans"], folder, seed=0, repeats=RUNS, pool_size=None, quiet=True
         )
         for _ in range(REPEATS):
-            for scheme, own in times.items():
-                own.append(phoenix.measure(settings, "large", scheme, 2)["kmeans"].profile.seconds)
+            for scheme, scheme_times in times.items():
+                scheme_times.append(phoenix.measure(settings, "large", scheme, 2)["kmeans"].profile.seconds)
     for scheme, most in ("worker", 1.25), ("master", None):
         detail = f"{median(times[scheme]):.3f} s against {median(times['default']):.3f} s"
         values = ratios(times[scheme], times["default"])

@@ -13,7 +13,7 @@ MB = 1e6
 
 
 def pairs(part, spread):
-    """With ``spread``, the keys lie anywhere in 64 bits."""
+    """Return a partition's keys and values. With ``spread``, the keys lie anywhere in 64 bits."""
     rng = np.random.default_rng(part)
     keys = rng.integers(KEYS, size=PAIRS // PARTS)
     if spread:
@@ -21,12 +21,14 @@ def pairs(part, spread):
     return keys, rng.random(len(keys))
 
 
-def our_sums(spread):
-    """The median seconds of a round over cached data, and its result."""
+def mpimr_sums(spread):
+    """Return the median seconds of a round over cached data, and its result."""
 
     def main(mr):
         data = mr.cache(range(PARTS), lambda part: pairs(part, spread))
-        rounds = [timed(data.map_reduce, lambda own: own, mpimr.SUM, as_arrays=True) for _ in range(4)]
+        rounds = [
+            timed(data.map_reduce, lambda partition: partition, mpimr.SUM, as_arrays=True) for _ in range(4)
+        ]
         return median(seconds for seconds, _ in rounds[1:]), rounds[-1][1]
 
     return mpimr.run(main, workers=2)
@@ -39,8 +41,8 @@ def frame(parts, spread):
     return pandas.DataFrame({"key": keys, "value": values})
 
 
-def dasks_sums(spread):
-    """The same, for the best of threads and processes, and of few and many partitions."""
+def dask_sums(spread):
+    """Return the same for Dask: the best of threads and processes, and of few and many partitions."""
     import dask.dataframe
     from distributed import Client, wait
 
@@ -61,45 +63,49 @@ def dasks_sums(spread):
     return min(tries), (series.index.to_numpy(), series.to_numpy())
 
 
-def rows(part):
-    """250 MB a partition, as arrays: keys, and rows of 12 numbers."""
+def array_pairs(part):
+    """Yield 250 MB a partition, as arrays: keys, and rows of 12 numbers."""
     rng = np.random.default_rng(part)
     for _ in range(25):
         yield rng.integers(100_000, size=96_154), rng.integers(1000, size=(96_154, 12))
 
 
-def records(part):
-    """250 MB a partition, as Python's own pairs: text keys, and 500 bytes each."""
+def python_pairs(part):
+    """Yield 250 MB a partition, as Python tuples: text keys, and 500 bytes each."""
     rng = np.random.default_rng(part)
     for _ in range(500):
         block = rng.bytes(500_000)
-        for at, key in enumerate(rng.integers(100_000, size=1000).tolist()):
-            yield f"key {key}", block[at * 500 : at * 500 + 500]
+        for index, key in enumerate(rng.integers(100_000, size=1000).tolist()):
+            yield f"key {key}", block[index * 500 : index * 500 + 500]
 
 
-def in_order(first_numbers):
-    """A digest that depends on the order of a key's values."""
-    return sum(at * number for at, number in enumerate(first_numbers, 1))
+def ordered_digest(first_numbers):
+    """Return a digest that depends on the order of a key's values."""
+    return sum(index * number for index, number in enumerate(first_numbers, 1))
 
 
 def expected_digests(emit):
     counts, digests = {}, {}
     for part in range(8):
         for keys, values in emit(part):
-            some = (
+            emitted = (
                 zip(keys.tolist(), values[:, -1].tolist(), strict=True)
-                if emit is rows
+                if emit is array_pairs
                 else [(keys, values[-1])]
             )
-            for key, number in some:
+            for key, number in emitted:
                 counts[key] = counts.get(key, 0) + 1
                 digests[key] = digests.get(key, 0) + counts[key] * number
     return digests
 
 
 def large_shuffle(emit):
+    """Return the seconds, the digest of each key, and a worker's peak bytes."""
+
     def digest(key, values):
-        return in_order(values[:, -1].tolist() if emit is rows else [value[-1] for value in values])
+        return ordered_digest(
+            values[:, -1].tolist() if emit is array_pairs else [value[-1] for value in values]
+        )
 
     def main(mr):
         data = mr.cache(range(8))
@@ -110,16 +116,22 @@ def large_shuffle(emit):
 
 def measure():
     for spread in False, True:
-        ours, theirs = [], []
+        mpimr_times, dask_times = [], []
         for _ in range(REPEATS):
-            (mine, found), (dasks, expected) = our_sums(spread), dasks_sums(spread)
+            (mpimr_seconds, found), (dask_seconds, expected) = mpimr_sums(spread), dask_sums(spread)
             np.testing.assert_array_equal(found[0], expected[0])
             np.testing.assert_allclose(found[1], expected[1], rtol=1e-12)
-            ours.append(mine), theirs.append(dasks)
+            mpimr_times.append(mpimr_seconds)
+            dask_times.append(dask_seconds)
         name = f"Dask / mpimr, sum of 50M pairs by 1M {'64-bit' if spread else 'dense'} keys"
-        yield Figure(name, ratios(theirs, ours), f"{median(theirs):.2f} s, {median(ours):.2f} s", least=3)
+        yield Figure(
+            name,
+            ratios(dask_times, mpimr_times),
+            f"{median(dask_times):.2f} s, {median(mpimr_times):.2f} s",
+            least=3,
+        )
 
-    for emit, form in (rows, "arrays"), (records, "Python pairs"):
+    for emit, form in (array_pairs, "arrays"), (python_pairs, "Python pairs"):
         seconds, result, peak = large_shuffle(emit)
         assert result == expected_digests(emit)
         name = f"a worker's peak MB, 2 GB of {form}, memory=200MB"

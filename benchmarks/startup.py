@@ -29,9 +29,11 @@ def measure():
     )
     job = *job, "--workers", 2, "--quiet"
     assert "rows        150" in output_of(*job)  # and the kernels are now cached
-    ours, theirs = [], []
+    mpimr_times, import_times = [], []
     for _ in range(REPEATS):
-        ours.append(timed(output_of, *job)[0])
-        theirs.append(timed(output_of, sys.executable, "-c", "import numba, h5py")[0])
-    detail = f"{median(ours):.2f} s against {median(theirs):.2f} s"
-    yield Figure("mpimr kmeans on iris / import numba, h5py", ratios(ours, theirs), detail, most=4)
+        mpimr_times.append(timed(output_of, *job)[0])
+        import_times.append(timed(output_of, sys.executable, "-c", "import numba, h5py")[0])
+    detail = f"{median(mpimr_times):.2f} s against {median(import_times):.2f} s"
+    yield Figure(
+        "mpimr kmeans on iris / import numba, h5py", ratios(mpimr_times, import_times), detail, most=4
+    )

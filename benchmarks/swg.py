@@ -10,7 +10,7 @@ from common import Figure, ratios, shared, timed
 import mpimr
 
 COUNT, REPEATS = 800, 5
-# Its two routines with statistics on a profile are left out: one crashes, and the other is no faster.
+# parasail's two routines with statistics on a profile are left out: one crashes, the other is no faster.
 ROUTINES = [f"sw_{what}_{how}_16" for what in ("stats", "trace") for how in ("diag", "scan", "striped")]
 ROUTINES += ["sw_trace_scan_profile_16", "sw_trace_striped_profile_16"]
 
@@ -20,8 +20,8 @@ def sequences():
     return ["".join(entry.split("\n")[1:]) for entry in entries[:COUNT]]
 
 
-def parasails_row(routine, letters, row):
-    """Scores of one sequence against all later ones. A trace is not followed, which only flatters it."""
+def parasail_row(routine, letters, row):
+    """Score one sequence against all later ones. No traceback is followed, which favours parasail."""
     import parasail
 
     align, query, later = getattr(parasail, routine), letters[row], letters[row + 1 :]
@@ -31,13 +31,15 @@ def parasails_row(routine, letters, row):
     return [align(query, other, 16, 4, parasail.nuc44).score for other in later]
 
 
-def parasails(routine, letters):
+def time_parasail(routine, letters):
     with multiprocessing.get_context("fork").Pool(2) as pool:
-        seconds, rows = timed(pool.map, partial(parasails_row, routine, letters), range(len(letters)), 4)
+        seconds, rows = timed(pool.map, partial(parasail_row, routine, letters), range(len(letters)), 4)
     return seconds, [score for row in rows for score in row]
 
 
-def ours(letters, workers):
+def time_mpimr(letters, workers):
+    """Return the seconds for all pairs, and their scores."""
+
     def main(mr):
         mpimr.apps.swg(mr, dict(enumerate(letters[:64])))  # loads the kernel
         seconds, result = timed(mpimr.apps.swg, mr, dict(enumerate(letters)), scores=True)
@@ -49,14 +51,27 @@ def ours(letters, workers):
 
 def measure():
     letters = sequences()
-    best = min(ROUTINES, key=lambda routine: min(parasails(routine, letters[:100])[0] for _ in range(2)))
-    one, two, theirs = [], [], []
+    best = min(ROUTINES, key=lambda routine: min(time_parasail(routine, letters[:100])[0] for _ in range(2)))
+    one_worker_times, two_worker_times, parasail_times = [], [], []
     for _ in range(REPEATS):
-        (seconds, found), (slower, expected) = ours(letters, 2), parasails(best, letters)
+        (seconds, found), (parasail_seconds, expected) = time_mpimr(letters, 2), time_parasail(best, letters)
         np.testing.assert_array_equal(found, expected)
-        two.append(seconds), theirs.append(slower), one.append(ours(letters, 1)[0])
+        two_worker_times.append(seconds)
+        parasail_times.append(parasail_seconds)
+        one_worker_times.append(time_mpimr(letters, 1)[0])
     lengths = np.array(list(map(len, letters)), float)
     cells = (lengths.sum() ** 2 - lengths @ lengths) / 2e9
-    detail = f"{best} {cells / median(theirs):.1f} GCUPS, mpimr {cells / median(two):.1f}"
-    yield Figure(f"parasail / mpimr, all pairs of {COUNT} Alu", ratios(theirs, two), detail, least=5)
-    yield Figure("% efficiency, one worker to two", [50 * ratio for ratio in ratios(one, two)], least=90)
+    detail = (
+        f"{best} {cells / median(parasail_times):.1f} GCUPS, mpimr {cells / median(two_worker_times):.1f}"
+    )
+    yield Figure(
+        f"parasail / mpimr, all pairs of {COUNT} Alu",
+        ratios(parasail_times, two_worker_times),
+        detail,
+        least=5,
+    )
+    yield Figure(
+        "% efficiency, one worker to two",
+        [50 * ratio for ratio in ratios(one_worker_times, two_worker_times)],
+        least=90,
+    )

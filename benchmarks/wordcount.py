@@ -16,7 +16,7 @@ MB = 10**6
 
 
 def write_corpus(path, size, invented=0):
-    """The books' lines, shuffled again and again. Each line may also get one of so many invented words."""
+    """Write the books' lines, shuffled again and again. Each may also get one of so many invented words."""
     lines = []
     for book in sorted(shared("text").glob("*.txt")):
         lines += book.read_text("latin-1" if book.stem.endswith("-8") else "utf-8-sig").splitlines()
@@ -24,33 +24,34 @@ def write_corpus(path, size, invented=0):
     with open(path, "wb") as file:
         while file.tell() < size:
             rng.shuffle(lines)
-            some = (
+            written = (
                 [f"{line} {rng.randrange(invented)}".translate(letters) for line in lines]
                 if invented
                 else lines
             )
-            file.write("\n".join([*some, ""]).encode())
+            file.write("\n".join([*written, ""]).encode())
 
 
-def race(commands, read):
-    """Seconds for each command, in turns, after a run to warm the caches. All must give one answer."""
+def time_commands(commands, parse_answer):
+    """Return each command's seconds, taken in turns after a run to warm caches. All must give one answer."""
     seconds = {name: [] for name in commands}
-    answer = read(output_of(sys.executable, *commands["mpimr"]))
+    answer = parse_answer(output_of(sys.executable, *commands["mpimr"]))
     for _ in range(REPEATS):
         for name, words in commands.items():
-            took, printed = timed(output_of, sys.executable, *words)
-            assert read(printed) == answer, f"{name} gives another answer"
-            seconds[name].append(took)
+            elapsed, printed = timed(output_of, sys.executable, *words)
+            assert parse_answer(printed) == answer, f"{name} gives another answer"
+            seconds[name].append(elapsed)
     return seconds
 
 
-def against(title, seconds, names, least=None):
+def comparison(title, seconds, names, least=None):
+    """Return the figure of the fastest of ``names`` over mpimr."""
     best = min(names, key=lambda name: median(seconds[name]))
     detail = ", ".join(f"{name} {median(seconds[name]):.2f} s" for name in ["mpimr", *names])
     return Figure(title, ratios(seconds[best], seconds["mpimr"]), detail, least=least)
 
 
-def peers(path, *names):
+def peer_commands(path, *names):
     return {name: [HERE / "wordcount_peers.py", name, path] for name in names}
 
 
@@ -62,19 +63,21 @@ def measure():
             write_corpus(path, 500 * MB, invented)
             commands = {
                 "mpimr": ["-m", "mpimr", "wordcount", path, "--json"],
-                **peers(path, "polars", "duckdb"),
+                **peer_commands(path, "polars", "duckdb"),
             }
-            seconds = race(
+            seconds = time_commands(
                 commands, lambda out: [json.loads(out)[k] for k in ("total", "distinct", "words", "counts")]
             )
-            yield against(f"Polars or DuckDB / mpimr wordcount, {title}", seconds, ["polars", "duckdb"], 1.5)
+            yield comparison(
+                f"Polars or DuckDB / mpimr wordcount, {title}", seconds, ["polars", "duckdb"], 1.5
+            )
 
         write_corpus(path, 100 * MB)
         commands = {"mpimr": [HERE.parent / "jobs" / "wordcount.py", path]}
-        commands |= peers(path, "spark", "spark-blocks", "dask", "dask-blocks", "pool")
-        seconds = race(commands, lambda out: sorted(out.splitlines()))
-        yield against("PySpark / jobs/wordcount.py, 100 MB", seconds, ["spark", "spark-blocks"], 2)
-        yield against("Dask bag / jobs/wordcount.py, 100 MB", seconds, ["dask", "dask-blocks"], 2)
+        commands |= peer_commands(path, "spark", "spark-blocks", "dask", "dask-blocks", "pool")
+        seconds = time_commands(commands, lambda out: sorted(out.splitlines()))
+        yield comparison("PySpark / jobs/wordcount.py, 100 MB", seconds, ["spark", "spark-blocks"], 2)
+        yield comparison("Dask bag / jobs/wordcount.py, 100 MB", seconds, ["dask", "dask-blocks"], 2)
         bound = ratios(min(seconds["dask"], seconds["dask-blocks"], key=median), seconds["pool"])
         yield Figure(
             "Dask bag / the same map in a bare process pool", bound, f"{median(seconds['pool']):.2f} s"

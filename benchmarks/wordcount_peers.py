@@ -15,7 +15,7 @@ CURLY = "\N{RIGHT SINGLE QUOTATION MARK}"
 plain_words = re.compile(r"\w+").findall  # as in jobs/wordcount.py
 
 
-def summary(total, distinct, top):
+def print_summary(total, distinct, top):
     words, counts = map(list, zip(*top, strict=True))
     print(json.dumps({"total": total, "distinct": distinct, "words": words, "counts": counts}))
 
@@ -27,7 +27,7 @@ def polars(path):
     words = pl.col("word").str.to_lowercase().str.replace_all(CURLY, "'", literal=True).str.extract_all(WORD)
     counts = lines.select(words).explode("word").drop_nulls().group_by("word").len()
     table = counts.sort("len", "word", descending=[True, False]).collect(engine="streaming")
-    summary(table["len"].sum(), len(table), table.head(20).rows())
+    print_summary(table["len"].sum(), len(table), table.head(20).rows())
 
 
 def duckdb(path):
@@ -43,22 +43,22 @@ def duckdb(path):
         ) group by word order by n desc, word""",
         {"curly": CURLY, "word": WORD, "path": path, "none": "\x01"},
     )
-    summary(
+    print_summary(
         *connection.sql("select sum(n), count(*) from counts").fetchall()[0],
         connection.sql("from counts limit 20").fetchall(),
     )
 
 
-def listing(counts):
+def print_counts(counts):
     for word, count in Counter(dict(counts)).most_common():
         print(count, word)
 
 
-def of_line(line):
+def words_of_line(line):
     return plain_words(line.lower())
 
 
-def of_block(lines):
+def count_block(lines):
     return Counter(plain_words("\n".join(lines).lower())).items()
 
 
@@ -74,9 +74,11 @@ def spark(path, by_block):
     with SparkContext("local[2]", conf=SparkConf().setAll(settings.items())) as context:
         lines = context.textFile(path, 16 if by_block else 4)
         pairs = (
-            lines.mapPartitions(of_block) if by_block else lines.flatMap(of_line).map(lambda word: (word, 1))
+            lines.mapPartitions(count_block)
+            if by_block
+            else lines.flatMap(words_of_line).map(lambda word: (word, 1))
         )
-        listing(pairs.reduceByKey(add, 2).collect())
+        print_counts(pairs.reduceByKey(add, 2).collect())
 
 
 def dask(path, by_block):
@@ -84,21 +86,21 @@ def dask(path, by_block):
 
     lines = dask.bag.read_text(path, blocksize="4MB")
     if by_block:
-        counts = lines.reduction(lambda block: Counter(dict(of_block(block))), added)
+        counts = lines.reduction(lambda block: Counter(dict(count_block(block))), merge_counters)
     else:
-        counts = lines.map(of_line).flatten().frequencies()
-    listing(counts.compute(num_workers=2, chunksize=1))
+        counts = lines.map(words_of_line).flatten().frequencies()
+    print_counts(counts.compute(num_workers=2, chunksize=1))
 
 
 def pool(path):
-    """No framework at all: the same map in two forked processes."""
+    """Use no framework at all: run the same map in two forked processes."""
     import multiprocessing
 
     with multiprocessing.get_context("fork").Pool(2) as workers:
-        listing(added(workers.map(partial(of_half, path), (0, 1))))
+        print_counts(merge_counters(workers.map(partial(count_half, path), (0, 1))))
 
 
-def of_half(path, half):
+def count_half(path, half):
     counts = Counter()
     with open(path, "rb") as file:
         for number, block in enumerate(iter(lambda: file.read(1 << 20) + file.readline(), b"")):
@@ -107,7 +109,7 @@ def of_half(path, half):
     return counts
 
 
-def added(counters):
+def merge_counters(counters):
     total = Counter()
     for counter in counters:
         total.update(counter)
@@ -116,4 +118,5 @@ def added(counters):
 
 if __name__ == "__main__":
     name, _, variant = sys.argv[1].partition("-")
-    globals()[name](sys.argv[2], *[variant == "blocks"] * (name in ("spark", "dask")))
+    options = {"by_block": variant == "blocks"} if name in ("spark", "dask") else {}
+    globals()[name](sys.argv[2], **options)

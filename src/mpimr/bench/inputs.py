@@ -22,7 +22,7 @@ def ensure_input(root: str | os.PathLike[str], name: str, size: str, seed: int =
     """Return the directory below ``root`` that has a benchmark's input. It is made unless it exists."""
     directory = Path(root, f"{name}-{size}-{seed}").absolute()
     if not directory.is_dir():
-        write, amounts = _WRITERS[name]
+        write, amounts = WRITERS[name]
         directory.parent.mkdir(parents=True, exist_ok=True)
         # The input is renamed into place, so that an interrupted run leaves none that is incomplete.
         with tempfile.TemporaryDirectory(prefix=".part-", dir=directory.parent) as temporary:
@@ -142,7 +142,7 @@ def _write_points(directory: Path, rows: int, rng: Generator) -> None:
 
 _MB = 1_000_000
 # Each benchmark's writer, and its amount for each of SIZES: in bytes, the side of a matrix, or points.
-_WRITERS: dict[str, tuple[Callable[[Path, int, Generator], None], tuple[int, int, int]]] = {
+WRITERS: dict[str, tuple[Callable[[Path, int, Generator], None], tuple[int, int, int]]] = {
     "wordcount": (_write_text, (200_000, 10 * _MB, 100 * _MB)),
     "histogram": (_write_bitmap, (_MB, 100 * _MB, 400 * _MB)),
     "reverse-index": (_write_pages, (50_000, 250_000, 1000 * _MB)),
