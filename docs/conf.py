@@ -1,5 +1,7 @@
 """Sphinx settings for the manual. ``make docs`` builds it in ``build/docs``."""
 
+import re
+
 from docutils import nodes
 from sphinx.util.docutils import SphinxDirective
 from typer.main import get_command
@@ -45,5 +47,20 @@ class CommandHelp(SphinxDirective):
         return list(help_sections(get_command(mpimr.cli.app), "mpimr"))
 
 
+def public_signature(app, kind, name, value, options, signature, return_annotation):
+    """Hide the constructor of a class that only mpimr makes, and the private name of "no value given"."""
+    if kind in ("class", "exception") and "Parameters\n" not in value.__doc__:
+        return "", None
+    return signature and re.sub(r"=_\w+", "=...", signature), return_annotation
+
+
+def omit_module_docstring(app, kind, name, value, options, lines):
+    """Each API page has its own introduction."""
+    if kind == "module":
+        lines.clear()
+
+
 def setup(app):
+    app.connect("autodoc-process-signature", public_signature, priority=400)  # before numpydoc's handler
+    app.connect("autodoc-process-docstring", omit_module_docstring)
     app.add_directive("command-help", CommandHelp)
