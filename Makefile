@@ -52,8 +52,9 @@ test-mpich:
 	$(MAKE) test-ranks MPI=mpich
 
 # The tests in which the version of Python or of a library is most likely to make a difference.
-VERSIONS_PLAIN := not (csv_module or damaged_text or within_quotes or public_tables or every_split or test_edge_lists)
-VERSIONS_LAUNCHES := cells or module_beside_it or compiled_functions or exception_in_main or the_json or gets_a_bar
+VERSIONS_PLAIN := not (csv_module or damaged_text or within_quotes or public_tables or every_split \
+	or test_edge_lists or nested_loops or scipy_owns)
+VERSIONS_LAUNCHES := cells or module_beside_it or compiled_functions or exception_in_main or the_json
 test-versions: $(VENV)/.test
 	$(PYTEST) -m "not mpi and not ranks" -k "$(VERSIONS_PLAIN)" tests/io tests/cli/test_inert.py tests/checkpoint
 	$(PYTEST) -m ranks -k "$(VERSIONS_LAUNCHES)" tests/launch tests/cli
