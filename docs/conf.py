@@ -49,9 +49,11 @@ class CommandHelp(SphinxDirective):
 
 def public_signature(app, kind, name, value, options, signature, return_annotation):
     """Hide the constructor of a class that only mpimr makes, and the private name of "no value given"."""
+    if not signature:
+        return None
     if kind in ("class", "exception") and "Parameters\n" not in value.__doc__:
         return "", None
-    return signature and re.sub(r"=_\w+", "=...", signature), return_annotation
+    return re.sub(r"=_\w+", "=...", signature), return_annotation
 
 
 def omit_module_docstring(app, kind, name, value, options, lines):
