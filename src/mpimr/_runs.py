@@ -7,5 +7,7 @@ from numpy.typing import NDArray
 
 
 def run_starts(items: NDArray[Any]) -> NDArray[np.intp]:
-    """Where each run begins."""
-    return np.flatnonzero(np.concatenate([np.ones(min(len(items), 1), bool), items[1:] != items[:-1]]))
+    """Return the index at which each run of equal items begins."""
+    is_start = np.ones(len(items), bool)
+    is_start[1:] = items[1:] != items[:-1]
+    return np.flatnonzero(is_start)

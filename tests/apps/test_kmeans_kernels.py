@@ -56,22 +56,22 @@ def test_more_starts_keep_the_best():
     k=st.integers(1, 23),
     dtype=st.sampled_from([np.float64, np.float32]),
     size=st.sampled_from([1e-25, 1.0, 1e25]),
-    apart=st.sampled_from([0, 1e3, 1e6, 1e12]),
-    pace=st.sampled_from([0, 1e-15, 1e-8, 1e-6, 1e-3, 0.3]),
+    separation=st.sampled_from([0, 1e3, 1e6, 1e12]),
+    step=st.sampled_from([0, 1e-15, 1e-8, 1e-6, 1e-3, 0.3]),
 )
-def test_shortcuts_never_change_a_label(seed, width, k, dtype, size, apart, pace):
+def test_shortcuts_never_change_a_label(seed, width, k, dtype, size, separation, step):
     """Points on and beside the planes between centers, in tight groups that may lie far apart."""
     rng = np.random.default_rng(seed)
-    centers = (rng.integers(-3, 4, (k, width)) + apart * rng.integers(0, 2, (k, 1))) * size
+    centers = (rng.integers(-3, 4, (k, width)) + separation * rng.integers(0, 2, (k, 1))) * size
     between = (centers[rng.integers(k, size=700)] + centers[rng.integers(k, size=700)]) / 2
     points = between + rng.normal(size=between.shape) * size * 10.0 ** rng.integers(-17, 1, (700, 1))
     points = points.astype(dtype)
-    reach = float(np.ptp(points.astype(float), axis=0).max()) or 1.0
+    extent = float(np.ptp(points.astype(float), axis=0).max()) or 1.0
     frame = (
         points.dtype.str,
         np.zeros(width),
         points.mean(axis=0, dtype=float),
-        2.0 ** -np.ceil(np.log2(reach)),
+        2.0 ** -np.ceil(np.log2(extent)),
     )
     state = Labeller(frame, len(points))
     for _ in range(5):
@@ -79,7 +79,7 @@ def test_shortcuts_never_change_a_label(seed, width, k, dtype, size, apart, pace
         assert_array_equal(state.labels, squared_distances(points, centers).argmin(axis=1))
         assert_array_equal(sums, Labeller(frame, len(points)).assign(points, centers, summing=True))
         assert_array_equal(sums[:, width], np.bincount(state.labels, minlength=k))
-        centers = centers + rng.normal(size=centers.shape) * size * pace * rng.integers(0, 2, (k, 1))
+        centers = centers + rng.normal(size=centers.shape) * size * step * rng.integers(0, 2, (k, 1))
 
 
 def test_bounds_do_skip_points():
@@ -88,7 +88,7 @@ def test_bounds_do_skip_points():
     state = Labeller(("f8", np.zeros(3), np.zeros(3), 1 / 32), len(points))
     state.assign(points, centers)
     before = state.labels.copy()
-    state.assign(points[::-1].copy(), centers + 1e-3)  # only a point that is looked at can notice the swap
+    state.assign(points[::-1].copy(), centers + 1e-3)  # only a point that is not skipped can notice the swap
     assert (state.labels == before).mean() > 0.95
 
 

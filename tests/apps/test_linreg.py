@@ -1,4 +1,7 @@
+"""Linear regression, against NIST's certified values, NumPy and SciPy."""
+
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -15,7 +18,7 @@ Y = X @ [1, -2, 3] + 4 + np.sin(np.arange(3000))
 
 
 @pytest.mark.parametrize("name", DEGREES)
-def test_eight_digits_of_nist(drive, shared, name):
+def test_nist_certified_values_to_eight_digits(drive, shared, name):
     path = shared(f"regression/{name}.dat")
     values, errors = np.array(re.findall(r"^ +B\d+ +(\S+) +(\S+)", path.read_text(), re.M), float).T
     r2 = float(re.search(r"R-Squared +(\S+)", path.read_text())[1])
@@ -26,22 +29,25 @@ def test_eight_digits_of_nist(drive, shared, name):
             data = mr.cache(mpimr.io.table(path, target=0, skip_rows=60), partitions=partitions, quiet=True)
             result = linreg(mr, data, degree=DEGREES[name], intercept=name != "NoInt1")
             assert_allclose(result.coefficients, values, rtol=1e-8)
-            assert_allclose(result.standard_errors, errors, rtol=1e-8, atol=1e-8 * (not errors.any()))
+            assert_allclose(result.standard_errors, errors, rtol=1e-8, atol=0 if errors.any() else 1e-8)
             assert result.r2 == pytest.approx(r2, rel=1e-10)
 
 
 @pytest.mark.parametrize("intercept", [True, False])
 def test_powers_of_several_columns(drive, intercept):
-    design = np.column_stack([X[:, 0] ** 0] * intercept + [x**power for x in X.T for power in (1, 2, 3)])
-    expected, (misfit,), *_ = np.linalg.lstsq(design, Y)
-    errors = np.sqrt(np.diag(np.linalg.inv(design.T @ design)) * misfit / (len(Y) - len(expected)))
+    powers = [x**power for x in X.T for power in (1, 2, 3)]
+    design = np.column_stack([np.ones(len(X)), *powers] if intercept else powers)
+    expected, (residual_squares,), *_ = np.linalg.lstsq(design, Y)
+    errors = np.sqrt(np.diag(np.linalg.inv(design.T @ design)) * residual_squares / (len(Y) - len(expected)))
 
     @drive
     def main(mr):
         result = linreg(mr, X, Y, degree=3, intercept=intercept)
         assert_allclose(result.coefficients, expected, rtol=1e-9)
         assert_allclose(result.standard_errors, errors, rtol=1e-9)
-        assert result.r2 == pytest.approx(1 - misfit / ((Y - Y.mean() * intercept) ** 2).sum())
+        assert result.r2 == pytest.approx(
+            1 - residual_squares / ((Y - Y.mean() if intercept else Y) ** 2).sum()
+        )
         assert result.terms[-4:] == ["x1^3", "x2", "x2^2", "x2^3"]
 
 
@@ -69,16 +75,16 @@ def test_byte_pairs(drive, write):
             linreg(mr, write(b"abac", "flat.bin"), format="bytes")
 
 
-def test_the_target_never_predicts_itself_and_cancelling_terms_are_pointed_out(drive, write, capfd):
+def test_the_target_never_predicts_itself_and_cancelling_terms_are_pointed_out(drive, write):
     rows = "".join(f"{1.7e9 + 100 * x},{np.sin(x)}\n" for x in X[:50, 0])
 
     @drive
     def main(mr):
         table = mpimr.io.table(write("time,y\n" + rows), columns=["time", "y"], target="y")
-        assert linreg(mr, table).terms == ["intercept", "time"]
-        assert "cancel" not in capfd.readouterr().err
-        linreg(mr, table, degree=3)
-        assert "subtract an origin" in capfd.readouterr().err
+        with warnings.catch_warnings(action="error", category=mpimr.MpimrWarning):
+            assert linreg(mr, table).terms == ["intercept", "time"]
+        with pytest.warns(mpimr.MpimrWarning, match="subtract an origin"):
+            linreg(mr, table, degree=3)
 
 
 def test_far_from_the_origin_and_on_any_scale(drive):
@@ -107,7 +113,7 @@ def test_far_from_the_origin_and_on_any_scale(drive):
         (np.where(X > 3, np.nan, X), {}, "is nan"),
     ],
 )
-def test_what_has_no_answer_is_refused(drive, x, options, cause):
+def test_ill_posed_problems_are_refused(drive, x, options, cause):
     @drive
     def main(mr):
         with pytest.raises(mpimr.InputError, match=cause):

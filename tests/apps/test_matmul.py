@@ -1,3 +1,5 @@
+"""The matrix product, against NumPy and Python's exact integers."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -11,7 +13,7 @@ rng = np.random.default_rng(0)
 A, B = rng.normal(size=(130, 40)), rng.normal(size=(40, 57))
 
 
-def test_blocks_of_b_from_anywhere(drive, tmp_path):
+def test_each_kind_of_input_and_output(drive, tmp_path):
     @drive
     def main(mr):
         np.save(tmp_path / "a.npy", A)
@@ -29,9 +31,9 @@ def test_blocks_of_b_from_anywhere(drive, tmp_path):
         assert_allclose(np.load(tmp_path / "c.npy"), A @ B, atol=1e-12)
 
 
-@pytest.mark.parametrize(("dtype", "top"), [(np.int8, 127), (np.int32, 2**28), (np.uint64, 2**28)])
-def test_integers_are_exact(drive, tmp_path, dtype, top):
-    a, b = (np.random.default_rng(n).integers(0, top, m.shape).astype(dtype) for n, m in enumerate((A, B)))
+@pytest.mark.parametrize(("dtype", "limit"), [(np.int8, 127), (np.int32, 2**28), (np.uint64, 2**28)])
+def test_integers_are_exact(drive, tmp_path, dtype, limit):
+    a, b = (np.random.default_rng(n).integers(0, limit, m.shape).astype(dtype) for n, m in enumerate((A, B)))
 
     @drive
     def main(mr):
@@ -54,7 +56,7 @@ def test_integers_are_exact(drive, tmp_path, dtype, top):
         (A, B * 1j, "real numbers"),
     ],
 )
-def test_refusals(drive, a, b, cause):
+def test_bad_input(drive, a, b, cause):
     @drive
     def main(mr):
         with pytest.raises(mpimr.InputError, match=cause):

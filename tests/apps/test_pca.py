@@ -1,3 +1,5 @@
+"""Principal component analysis, against scikit-learn and SciPy."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -10,7 +12,7 @@ rng = np.random.default_rng(0)
 POINTS = np.round(rng.normal(size=(4000, 6)) @ rng.normal(size=(6, 6)) * 1024)
 
 
-def check(result, points, count, shift=0):
+def assert_matches_sklearn(result, points, count, shift=0):
     from sklearn.decomposition import PCA
 
     expected = PCA(count, svd_solver="full").fit(points)
@@ -25,7 +27,9 @@ def check(result, points, count, shift=0):
 def test_against_scikit_learn_also_far_from_the_origin(drive, shift):
     @drive
     def main(mr):
-        check(mpimr.apps.pca(mr, mr.cache(POINTS + shift, partitions=7)), POINTS, None, shift)
+        assert_matches_sklearn(
+            mpimr.apps.pca(mr, mr.cache(POINTS + shift, partitions=7)), POINTS, None, shift
+        )
 
 
 def test_one_column_on_a_far_larger_scale(drive):
@@ -45,7 +49,7 @@ def test_digits_which_have_constant_columns(drive, shared):
     @drive
     def main(mr):
         result = mpimr.apps.pca(mr, path, 10)
-        check(result, np.loadtxt(path, delimiter=","), 10)
+        assert_matches_sklearn(result, np.loadtxt(path, delimiter=","), 10)
         assert not result.covariance[0].any()
 
 
@@ -54,7 +58,7 @@ def test_wide_collinear_and_small_integers(drive):
 
     @drive
     def main(mr):
-        check(mpimr.apps.pca(mr, wide, 5), wide.astype(float), 5)
+        assert_matches_sklearn(mpimr.apps.pca(mr, wide, 5), wide.astype(float), 5)
         doubled = mpimr.apps.pca(mr, np.column_stack([POINTS[:, 0], 2 * POINTS[:, 0]]))
         assert_allclose(doubled.explained_variance_ratio, [1, 0], atol=1e-14)
         assert_allclose(doubled.components[0], np.array([1, 2]) / 5**0.5)
@@ -70,7 +74,7 @@ def test_wide_collinear_and_small_integers(drive):
         (POINTS * 1j, None, "real numbers"),
     ],
 )
-def test_refusals(drive, points, count, cause):
+def test_bad_input(drive, points, count, cause):
     @drive
     def main(mr):
         with pytest.raises(mpimr.InputError, match=cause):

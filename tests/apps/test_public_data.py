@@ -10,7 +10,7 @@ from harness import in_process
 
 import mpimr
 
-# Files, their job, and a figure of its summary with the value for each.
+# A pattern of files, their command, a field of its JSON summary, and that field's value for each file.
 CASES = [
     ("points/s[13].txt", "kmeans -k 15", "rows", [5000] * 2),
     ("points/s?-cb.txt", "pca", "rows", [15] * 2),
@@ -33,12 +33,12 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("pattern", "job", "figure", "expected"), CASES, ids=[case[0] for case in CASES])
-def test_files(shared, capsys, pattern, job, figure, expected):
+@pytest.mark.parametrize(("pattern", "job", "field", "expected"), CASES, ids=[case[0] for case in CASES])
+def test_files(shared, capsys, pattern, job, field, expected):
     found = []
     for path in sorted(shared(pattern.split("/")[0]).parent.glob(pattern)):
         in_process(*job.split(), path, "--json")
-        found.append(json.loads(capsys.readouterr().out)[figure])
+        found.append(json.loads(capsys.readouterr().out)[field])
     assert found == expected
 
 
@@ -62,8 +62,9 @@ def test_matrix_market_is_a_matrix(shared, tmp_path, name):
     (size, *_), *entries = (line.split() for line in path.read_text().splitlines() if line[0] != "%")
     matrix = np.zeros((int(size),) * 2)
     for row, column, *value in entries:
-        matrix[int(row) - 1, int(column) - 1] += float(*value or [1])
-    matrix += matrix.T * (name == "karate.mtx")
+        matrix[int(row) - 1, int(column) - 1] += float(value[0]) if value else 1
+    if name == "karate.mtx":  # symmetric, so only one triangle is stored
+        matrix += matrix.T
     in_process("matmul", path, path, "-o", tmp_path / "out.h5", "--partitions", 3)
     with h5py.File(tmp_path / "out.h5") as file:
         np.testing.assert_allclose(file["product"], matrix @ matrix, atol=1e-12)

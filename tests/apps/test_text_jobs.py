@@ -72,9 +72,9 @@ def test_string_match_on_the_words_and_lines_of_a_book(drive, shared, write, nam
         lines = text.split() + text.split("\n")
         wanted = {*filter(None, random.Random(0).sample(lines, 3000)), "not in the book"}
         keys = write("\r\n".join(lines).encode(encoding), "keys.txt")
-        secret = write(encrypted(wanted, shift, encoding), "secret.txt")
+        encrypted_file = write(encrypted(wanted, shift, encoding), "secret.txt")
         counts = Counter(line for line in lines if line in wanted)
-        found = string_match(mr, keys, secret, shift=shift, encoding=encoding)
+        found = string_match(mr, keys, encrypted_file, shift=shift, encoding=encoding)
         assert pairs(found) == sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
 
 
@@ -84,8 +84,10 @@ def test_string_match_takes_whole_lines(drive, write):
         keys = write(
             "ferrari\n\nFerrari\nferrari \nferrarigt\nzürich 1\nferrari".encode("utf-16"), "keys.txt"
         )
-        secret = write(gzip.compress(b"kjwwfwn \r\n\r\n" + encrypted(["zürich 1"]) + b"\xff\n"), "secret.gz")
-        assert pairs(string_match(mr, keys, secret)) == [("ferrari", 2), ("zürich 1", 1)]
+        encrypted_file = write(
+            gzip.compress(b"kjwwfwn \r\n\r\n" + encrypted(["zürich 1"]) + b"\xff\n"), "secret.gz"
+        )
+        assert pairs(string_match(mr, keys, encrypted_file)) == [("ferrari", 2), ("zürich 1", 1)]
         assert pairs(string_match(mr, keys, write("", "empty"))) == []
 
 
@@ -114,10 +116,17 @@ def test_how_links_are_read(drive, write, tmp_path):
         write("<a href=ж>".encode("utf-32"), "site/sub/d#1.html")
         write("<a href=é>".encode("cp1252"), "site/sub/e.html")
         write("<a href=text>", "site/notes.txt")
-        own = ["/root", "http://[bad", "mailto:x@example.org", "sub/a.html", "sub/a.html?q", "sub/b.html"]
+        plain_links = [
+            "/root",
+            "http://[bad",
+            "mailto:x@example.org",
+            "sub/a.html",
+            "sub/a.html?q",
+            "sub/b.html",
+        ]
         assert rows(reverse_index(mr, tmp_path / "site")) == sorted(
             [
-                *((link, "sub/a.html") for link in [*own, "up.html?a=1&b=2"]),
+                *((link, "sub/a.html") for link in [*plain_links, "up.html?a=1&b=2"]),
                 ("http://example.org/d/e", "sub/b.htm.gz"),
                 ("sub/ж", "sub/c.html"),
                 ("sub/ж", "sub/d#1.html"),

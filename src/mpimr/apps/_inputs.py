@@ -1,4 +1,4 @@
-"""What applications take as their input."""
+"""Turning the arguments of applications (paths, readers, arrays or data sets) into data sets."""
 
 import os
 from collections.abc import Callable
@@ -8,56 +8,70 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpimr
+from mpimr._errors import argument
 
 
 def cached_points(mr: "mpimr.Driver", points: Any, tall: bool = False) -> "mpimr.Dataset":
-    """From paths, a reader, an array or a data set."""
+    """Return a data set of rows from paths, a reader, an array or a data set. ``tall`` goes to ``cache``."""
     if isinstance(points, mpimr.Dataset):
         return points
-    listed = isinstance(points, list | tuple)
     if is_paths(points):
         return mr.cache(mpimr.io.table(points), tall=tall)
-    return mr.cache(as_array(points) if listed or hasattr(points, "__array__") else points, tall=tall)
+    return mr.cache(as_array(points) if is_array_like(points) else points, tall=tall)
 
 
-def as_array(given: Any) -> NDArray[Any]:
-    """``np.asarray``, which would drop a mask."""
-    if hasattr(given, "mask") and np.ma.is_masked(given):
+def is_array_like(value: Any) -> bool:
+    """Return whether ``value`` is a list, a tuple, or something that NumPy can convert to an array."""
+    return isinstance(value, list | tuple) or hasattr(value, "__array__")
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """Return ``np.asarray(value)``, but refuse masked values, whose mask it would silently drop."""
+    if hasattr(value, "mask") and np.ma.is_masked(value):
         raise mpimr.InputError("the array has masked values; fill them in, or leave their rows out")
     try:
-        return np.asarray(given)
+        return np.asarray(value)
     except ValueError:
         raise mpimr.InputError("the rows have different lengths") from None
 
 
 def given_start(init: Any, read: Callable[[Any], Any]) -> tuple[NDArray[np.float64], str]:
-    """The argument ``init``, which is rows of numbers or a path to ``read``, and its name for messages."""
+    """Return the argument ``init`` as float64, and its name for messages.
+
+    ``init`` is rows of numbers, or a path that ``read`` gets them from.
+    """
     is_path = isinstance(init, str | os.PathLike)
-    rows, name = (read(init), os.fspath(init)) if is_path else (init, "init")
+    rows, name = (read(init), os.fspath(init)) if is_path else (init, argument("init"))
     try:
         start = np.array(rows, np.float64, order="C")
     except (TypeError, ValueError):
-        raise mpimr.InputError("init must be rows of numbers, or the path of a file of them") from None
+        raise mpimr.InputError(
+            f"{argument('init')} must be rows of numbers, or the path of a file of them"
+        ) from None
     if not np.isfinite(start).all():
         raise mpimr.InputError(f"{name} holds NaN or infinity")
     return start, name
 
 
 def one_pass(mr: "mpimr.Driver", source: Any, reader: Callable[[Any], Any]) -> "mpimr.Dataset":
-    """A data set as it is; or a reader, or ``reader`` of some paths, cached without being kept in memory."""
+    """Return a data set for a job that reads its input once, so that workers need not keep it in memory.
+
+    ``source`` is a data set, which is returned as it is, a reader, or paths to call ``reader`` with.
+    """
     if isinstance(source, mpimr.Dataset):
         return source
-    named = isinstance(source, str | os.PathLike | list | tuple)
-    return mr.cache(reader(source) if named else source, resident=False)
+    is_path = isinstance(source, str | os.PathLike | list | tuple)
+    return mr.cache(reader(source) if is_path else source, resident=False)
 
 
-def is_paths(given: Any) -> bool:
-    """Whether it is a path, or a list of paths rather than of rows."""
-    firsts = given[:1] if isinstance(given, list | tuple) else [given]
-    return any(isinstance(item, str | os.PathLike) for item in firsts)
+def is_paths(value: Any) -> bool:
+    """Return whether ``value`` is a path, or a list of paths rather than of rows."""
+    first_items = value[:1] if isinstance(value, list | tuple) else [value]
+    return any(isinstance(item, str | os.PathLike) for item in first_items)
 
 
 def name_of(data: "mpimr.Dataset", otherwise: str = "the points") -> str:
+    """Return a name for a data set in messages: that of its files, or ``otherwise`` if it has none."""
     files = data.sources
     if len(files) > 1:
         return f"{files[0]} and {len(files) - 1} more"

@@ -1,5 +1,6 @@
-"""Partitions as rows of real numbers: checking them, and finding where they lie."""
+"""Partitions that are rows of real numbers: checking them, and finding each column's range and mean."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,44 +11,42 @@ from mpimr.apps._inputs import as_array, name_of
 
 Array = NDArray[Any]
 
-_MOST_DRAWN = 5000
+_MAX_PLOTTED_ROWS = 5000
 
 
 class Extent(NamedTuple):
+    """The number of some rows, and each column's minimum, maximum and mean."""
+
     rows: int
-    low: Array  # of each column
+    low: Array
     high: Array
     mean: Array
-    epsilon: float  # of the type that the values came in
+    epsilon: float  # the machine epsilon of the type that the values came in
 
 
 def as_matrix(partition: Any, job: str) -> Array:
-    """Check a partition's kind, and make a column of a 1-D array. Its type is left as it is."""
+    """Return a partition as a 2-D array of its own dtype; a 1-D array is a column. Errors name ``job``."""
     is_array = isinstance(partition, np.ndarray)
     if not (is_array and partition.ndim in (1, 2) and partition.dtype.kind in "biuf"):
-        what = f"{partition.dtype} {partition.shape}" if is_array else type(partition).__name__
-        raise mpimr.InputError(f"{job} needs 2-D arrays of real numbers, not {what}")
+        description = f"{partition.dtype} {partition.shape}" if is_array else type(partition).__name__
+        raise mpimr.InputError(f"{job} needs 2-D arrays of real numbers, not {description}")
     return as_array(partition)[:, None] if partition.ndim == 1 else as_array(partition)
 
 
 def as_reals(partition: Any, job: str) -> Array:
-    """The same, for work in float64. Integers that it would round are refused."""
+    """Like ``as_matrix``, for a job that computes in float64. Integers that it would round are refused."""
     rows = as_matrix(partition, job)
-    if (
-        rows.dtype.kind in "iu"
-        and rows.itemsize == 8
-        and rows.size
-        and max(-int(rows.min()), rows.max()) > 2**53
-    ):
+    is_64_bit_integer = rows.dtype.kind in "iu" and rows.itemsize == 8
+    if is_64_bit_integer and rows.size and max(-int(rows.min()), rows.max()) > 2**53:
         raise mpimr.InputError(f"{job} would round integers above 2^53; subtract an origin, or give floats")
     return rows.astype(np.float64) if rows.itemsize > 8 else rows
 
 
 def extent_of(rows: Array) -> Extent | None:
-    """Raises ``InputError`` for a value that is not finite."""
+    """Return the extent of a task's rows, or ``None`` if it has none. Refuse NaN and infinity."""
     if not rows.size:
         return None
-    low, high = (_down_columns(op, rows).astype(np.float64) for op in (np.minimum, np.maximum))
+    low, high = (_reduce_columns(op, rows).astype(np.float64) for op in (np.minimum, np.maximum))
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
         (row, column), task = np.argwhere(~np.isfinite(rows))[0], mpimr.task()
         where = f"{task.source or 'the input'}, row {(task.first_row or 0) + row} (counted from 0)"
@@ -56,10 +55,11 @@ def extent_of(rows: Array) -> Extent | None:
 
 
 def epsilon_of(rows: Array) -> float:
+    """Return the machine epsilon of the rows' type, or that of float64 for integers."""
     return float(np.finfo(rows.dtype if rows.dtype.kind == "f" else np.float64).eps)
 
 
-def pooled(a: Extent | None, b: Extent | None) -> Extent | None:
+def _merge_extents(a: Extent | None, b: Extent | None) -> Extent | None:
     if a is None or b is None:
         return a or b
     if len(a.low) != len(b.low):
@@ -69,25 +69,21 @@ def pooled(a: Extent | None, b: Extent | None) -> Extent | None:
     return Extent(rows, np.minimum(a.low, b.low), np.maximum(a.high, b.high), mean, max(a.epsilon, b.epsilon))
 
 
-def survey(data: "mpimr.Dataset", extent: Any) -> Extent:
-    """``extent`` is ``extent_of`` the rows of a partition. A constant column's mean is exact."""
-    found: Extent | None = data.fold(extent, op=pooled)
-    if found is None:
+def survey(data: "mpimr.Dataset", partition_extent: Callable[[Any], Extent | None]) -> Extent:
+    """Return the extent of all rows, in one round. The mean of a constant column is exact."""
+    total: Extent | None = data.fold(partition_extent, op=_merge_extents)
+    if total is None:
         raise mpimr.InputError(f"{name_of(data, 'the input')}: holds no numbers")
-    return found._replace(mean=np.clip(found.mean, found.low, found.high))
+    return total._replace(mean=np.clip(total.mean, total.low, total.high))
 
 
-def thinned(rows: Array, total: int) -> Array:
-    """This partition's share of the few thousand rows, of ``total``, that a picture can show."""
-    return rows[mpimr.task().rng("picture").random(len(rows)) * total < _MOST_DRAWN]
+def plot_sample(rows: Array, total_rows: int) -> Array:
+    """Return a random sample of a task's rows, so that all tasks together give as many as a plot can show."""
+    return rows[mpimr.task().rng("picture").random(len(rows)) * total_rows < _MAX_PLOTTED_ROWS]
 
 
-def dot_size(count: int) -> float:
-    return min(40, max(6, 3000 / max(count, 1)))
-
-
-def _down_columns(op: np.ufunc, rows: Array) -> Array:
-    """NumPy reduces short rows slowly, so many are laid side by side first."""
+def _reduce_columns(op: np.ufunc, rows: Array) -> Array:
+    """Return ``op.reduce(rows)``. NumPy reduces short rows slowly, so many are laid side by side first."""
     width = rows.shape[1]
     group = max(min(1024 // width, len(rows)), 1)
     cut = len(rows) - len(rows) % group

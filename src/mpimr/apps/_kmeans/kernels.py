@@ -4,12 +4,13 @@ A point belongs to the center at the least float64 distance, and to the lowest i
 Two shortcuts avoid most of that work, and each is taken only where it provably gives the same label:
 
 * Each point keeps a *margin*: a lower bound on how much farther every other center is than its own.
-  When centers move, the margin shrinks by at most the own center's move plus the longest other one.
-  While it stays positive, the point is skipped.
-* Other points are screened in float32 (see ``screen``), which gives the label and a new margin for
-  all but those that are very nearly tied.
+  When centers move, the margin shrinks by at most the move of its own center plus the longest other move.
+  While the margin stays positive, the point is skipped. This is Hamerly's bound, kept as one number.
+* The other points, which are called *pending*, are screened in float32 (see ``screen``). That gives the
+  label and a new margin for all but those that are very nearly tied.
 
-Margins are in the units of ``(x - middle) * scale``.
+Margins are in the units of ``(x - mean) * scale``, where ``mean`` is that of all points. In the loops,
+``i`` counts points, ``j`` centers and ``f`` features (columns).
 """
 
 import math
@@ -32,14 +33,15 @@ from mpimr._simd import (
     not_positive_mask,
     store,
 )
-from mpimr.apps._kmeans.screen import ROUNDING, screen_by_differences, screen_by_products, tabulate
+from mpimr.apps._kmeans.screen import ROUNDING, center_table, screen_by_differences, screen_by_products
 from mpimr.apps._kmeans.space import Array
 
-_CHUNK_ITEMS = 1 << 13  # of points, labelled and then summed while they are in the cache
+# Points are labelled and then summed in chunks of this many numbers, which stay in the CPU's cache.
+_CHUNK_ITEMS = 1 << 13
 
 
 def _moments(points: Array) -> Array:
-    """Rows: each column's minimum, maximum, mean and sum of squared deviations. Needs a point."""
+    """Return four rows: each column's minimum, maximum, mean and sum of squared deviations. Needs a point."""
     count, width = points.shape
     out = np.zeros((4, width))
     low, high, total, squares = out[0], out[1], out[2], out[3]
@@ -70,7 +72,7 @@ def _squared_distance(a: Array, i: int, b: Array, j: int) -> float:
 
 
 def _distances(points: Array, centers: Array, labels: Array) -> Array:
-    """The squared distance from each point to the center of its label."""
+    """Return the squared distance from each point to the center of its label."""
     out = np.empty(len(points))
     for i in range(len(points)):
         out[i] = _squared_distance(points, i, centers, labels[i])
@@ -78,8 +80,8 @@ def _distances(points: Array, centers: Array, labels: Array) -> Array:
 
 
 @helper
-def _losses(centers: Array, previous: Array, scale: float) -> Array:
-    """For each label, the most that a margin can have shrunk since ``previous``."""
+def _margin_losses(centers: Array, previous: Array, scale: float) -> Array:
+    """Return, for each label, how much a margin can have shrunk since the centers were ``previous``."""
     moves = np.empty(len(centers))
     longest = runner_up = 0.0
     for j in range(len(centers)):
@@ -93,27 +95,30 @@ def _losses(centers: Array, previous: Array, scale: float) -> Array:
 
 
 @helper
-def _find_doubtful(
-    start: int, stop: int, labels: Array, margins: Array, losses: Array, rows: Array, count: int
+def _find_pending(
+    start: int, stop: int, labels: Array, margins: Array, losses: Array, pending: Array, count: int
 ) -> int:
-    """Shrink the margins of ``start:stop``, and append the points that have none left to ``rows[:count]``."""
+    """Shrink the margins of points ``start:stop``, and append those with none left to ``pending[:count]``.
+
+    Return the new count.
+    """
     for i in range(np.uint64(start), np.uint64(stop)):  # unsigned, so that numba need not wrap indices
         margins[i] = (margins[i] - losses[np.uint32(labels[i])]) * np.float32(1 - 4 * ROUNDING)
-    whole = stop - (stop - start) % F32_LANES
-    for first in range(start, whole, F32_LANES):
-        spent = not_positive_mask(load(margins, first))
-        for lane in range(F32_LANES if spent else 0):  # without a branch, which could not be predicted
-            rows[np.uint64(count)] = first + lane
-            count += (spent >> lane) & 1
-    for row in range(whole, stop):
-        rows[count] = row
+    vector_stop = stop - (stop - start) % F32_LANES
+    for first in range(start, vector_stop, F32_LANES):
+        exhausted = not_positive_mask(load(margins, first))
+        for lane in range(F32_LANES if exhausted else 0):  # without a branch, which could not be predicted
+            pending[np.uint64(count)] = first + lane
+            count += (exhausted >> lane) & 1
+    for row in range(vector_stop, stop):
+        pending[count] = row
         count += not margins[row] > 0
     return count
 
 
 @helper
-def _settle(points: Array, i: int, centers: Array, scale: float) -> tuple[int, float]:
-    """The label and margin of one point, by the definition."""
+def _label_exactly(points: Array, i: int, centers: Array, scale: float) -> tuple[int, float]:
+    """Return the label and the margin of point ``i``, from its float64 distance to every center."""
     label, best, second = 0, np.inf, np.inf
     for j in range(len(centers)):
         distance = _squared_distance(points, i, centers, j)
@@ -125,29 +130,27 @@ def _settle(points: Array, i: int, centers: Array, scale: float) -> tuple[int, f
 
 @helper
 def _accumulate(
-    points: Array, start: int, stop: int, labels: Array, shift: Array, keep: Array, sums: Array
+    points: Array, start: int, stop: int, labels: Array, shift: Array, mask: Array, sums: Array
 ) -> None:
-    """Add ``x * keep + shift`` to the row of each point's label, a whole vector at a time.
+    """Add ``x * mask + shift`` to the row of ``sums`` for each point's label, a whole vector at a time.
 
-    The last vector of a row runs on into the next point; ``keep`` is 0 there, and ``shift`` makes a
-    count of the first such lane. The last few points have nothing to run into, and go one by one.
+    The last vector of a point runs on into the next point. ``mask`` is 0 in those lanes, and ``shift`` is 1
+    in the first of them, which thus counts the points. The last few points have nothing after them to run
+    into, so they are added one number at a time.
     """
-    width, padded = points.shape[1], sums.shape[1]
-    last = padded - F64_LANES
-    safe = max(start, min(stop, len(points) - F64_LANES))
-    last_keep, last_shift = load(keep, last), load(shift, last)
-    for i in range(start, safe):
-        row = labels[i] * padded
-        store(
-            sums,
-            row + last,
-            load(sums, row + last) + (load_as_f64(points, i * width + last) * last_keep + last_shift),
-        )
+    width, padded_width = points.shape[1], sums.shape[1]
+    last = padded_width - F64_LANES
+    vector_stop = max(start, min(stop, len(points) - F64_LANES))
+    last_mask, last_shift = load(mask, last), load(shift, last)
+    for i in range(start, vector_stop):
+        row = labels[i] * padded_width
+        total = load(sums, row + last) + (load_as_f64(points, i * width + last) * last_mask + last_shift)
+        store(sums, row + last, total)
         f = 0
         while f < last:
             store(sums, row + f, load(sums, row + f) + (load_as_f64(points, i * width + f) + load(shift, f)))
             f += F64_LANES
-    for i in range(safe, stop):
+    for i in range(vector_stop, stop):
         for f in range(width):
             sums[labels[i], f] += points[i, f] + shift[f]
         sums[labels[i], width] += 1
@@ -158,7 +161,7 @@ def _assign(
     centers: Array,
     previous: Array,
     origin: Array,
-    middle: Array,
+    mean: Array,
     scale: float,
     labels: Array,
     margins: Array,
@@ -170,68 +173,71 @@ def _assign(
     then padding. Points are added in their order, so the sums do not depend on the margins.
     """
     count, width = points.shape
-    padded = (width // F64_LANES + 1) * F64_LANES
-    sums: Array = aligned_zeros(len(centers) * summing * padded, np.float64).reshape(-1, padded)
-    shift, keep = np.zeros(padded), np.zeros(padded)
+    padded_width = (width // F64_LANES + 1) * F64_LANES
+    sum_rows = len(centers) if summing else 0
+    sums: Array = aligned_zeros(sum_rows * padded_width, np.float64).reshape(-1, padded_width)
+    shift, mask = np.zeros(padded_width), np.zeros(padded_width)
     for f in range(width):
-        shift[f], keep[f] = -origin[f], 1
+        shift[f], mask[f] = -origin[f], 1
     shift[width] = 1
 
-    losses = _losses(centers, previous, scale)
-    table = tabulate(centers, middle, scale)
-    chunk = max(_CHUNK_ITEMS // width, 16 * F32_LANES)
-    doubtful = np.empty(chunk + F32_LANES, np.int64)
+    losses = _margin_losses(centers, previous, scale)
+    table = center_table(centers, mean, scale)
+    chunk_rows = max(_CHUNK_ITEMS // width, 16 * F32_LANES)
+    pending = np.empty(chunk_rows + F32_LANES, np.int64)
     tile = aligned_zeros(width * F32_LANES, np.float32).reshape(width, F32_LANES)
-    found = np.empty((2, F32_LANES), np.float32)
+    screened = np.empty((2, F32_LANES), np.float32)  # a row of labels, and a row of margins
     starts = np.empty(F32_LANES, np.int64)
-    waiting = summed = 0
-    for start in range(0, count, chunk):
-        stop = min(start + chunk, count)
-        waiting = _find_doubtful(start, stop, labels, margins, losses, doubtful, waiting)
-        # Only full tiles are screened, but for the last. The points left over wait for the next chunk.
-        ready = waiting if stop == count else waiting - waiting % F32_LANES
-        for first in range(0, ready, F32_LANES):
-            lanes = min(F32_LANES, ready - first)
+    pending_count = summed_stop = 0
+    for start in range(0, count, chunk_rows):
+        stop = min(start + chunk_rows, count)
+        pending_count = _find_pending(start, stop, labels, margins, losses, pending, pending_count)
+        # Only full tiles are screened, except at the end. Points left over wait for the next chunk.
+        ready_count = pending_count if stop == count else pending_count - pending_count % F32_LANES
+        for first in range(0, ready_count, F32_LANES):
+            lanes = min(F32_LANES, ready_count - first)
             for lane in range(F32_LANES):
-                starts[lane] = doubtful[first + min(lane, lanes - 1)] * width
+                starts[lane] = pending[first + min(lane, lanes - 1)] * width
             for f in range(0, width - F32_LANES + 1, F32_LANES):
-                gather_tile(points, starts, f, middle, scale, tile)
+                gather_tile(points, starts, f, mean, scale, tile)
             for f in range(width - width % F32_LANES, width):
-                store(tile, f * F32_LANES, gather(points, starts, f, middle[f], scale))
-            screen_by_products(tile, table, found, points, starts[-1] + width)
-            unproven = not_positive_mask(load(found, F32_LANES))
-            if unproven & (unproven - 1):  # more than one
-                screen_by_differences(tile, table, found)
+                store(tile, f * F32_LANES, gather(points, starts, f, mean[f], scale))
+            screen_by_products(tile, table, screened, points, starts[-1] + width)
+            unproven = not_positive_mask(load(screened, F32_LANES))
+            if unproven & (unproven - 1):  # in more than one lane
+                screen_by_differences(tile, table, screened)
             for lane in range(lanes):
-                i: Any = np.uint64(doubtful[first + lane])
-                if found[1, lane] > 0:
-                    labels[i], margins[i] = found[0, lane], found[1, lane]
+                i: Any = np.uint64(pending[first + lane])
+                if screened[1, lane] > 0:
+                    labels[i], margins[i] = screened[0, lane], screened[1, lane]
                 else:
-                    labels[i], margins[i] = _settle(points, i, centers, scale)
-        waiting -= ready
-        for lane in range(waiting):
-            doubtful[lane] = doubtful[ready + lane]
+                    labels[i], margins[i] = _label_exactly(points, i, centers, scale)
+        pending_count -= ready_count
+        for lane in range(pending_count):
+            pending[lane] = pending[ready_count + lane]
         if summing:
-            labelled = int(doubtful[0]) if waiting else stop
-            _accumulate(points, summed, labelled, labels, shift, keep, sums)
-            summed = labelled
+            labelled_stop = int(pending[0]) if pending_count else stop
+            _accumulate(points, summed_stop, labelled_stop, labels, shift, mask, sums)
+            summed_stop = labelled_stop
     return sums
 
 
-class Kernels(NamedTuple):
+class KMeansKernels(NamedTuple):
+    """The compiled ``_moments``, ``_distances`` and ``_assign`` for one type of points."""
+
     moments: Callable[[Array], Array]
     distances: Callable[[Array, Array, Array], Array]
     assign: Callable[[Array, Array, Array, Array, Array, float, Array, Array, bool], Array]
 
 
 @cache
-def kernels(dtype: np.dtype[Any]) -> Kernels:
-    """The kernels for points of ``dtype``. Centers are float64, labels int32, margins float32."""
+def kernels(dtype: np.dtype[Any]) -> KMeansKernels:
+    """Return the kernels for points of ``dtype``. Centers are float64, labels int32, margins float32."""
     points, centers = array(dtype, 2), array(np.float64, 2)
-    place = array(np.float64, 1)
+    point = array(np.float64, 1)
     state = array(np.int32, 1, writable=True), array(np.float32, 1, writable=True)
-    return Kernels(
+    return KMeansKernels(
         compile_kernel(_moments, points),
         compile_kernel(_distances, points, centers, array(np.int32, 1)),
-        compile_kernel(_assign, points, centers, centers, place, place, numba.float64, *state, numba.boolean),
+        compile_kernel(_assign, points, centers, centers, point, point, numba.float64, *state, numba.boolean),
     )

@@ -1,6 +1,5 @@
-"""A picture of a clustering."""
+"""The plot of a clustering, for k-means and deterministic annealing."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,12 +12,12 @@ from mpimr.apps._kmeans.labeller import Frame, frame_of, labeller
 from mpimr.apps._kmeans.lloyd import Solution
 from mpimr.apps._kmeans.space import Array, Space
 
-_MOST_POINTS, _MOST_CELLS = 20_000, 2_000_000
-_MOST_NUMBERED = 40
+_MAX_POINTS, _MAX_VALUES = 20_000, 2_000_000
+_MAX_NUMBERED_CENTERS = 40
 
 
 def draw(
-    path: str | os.PathLike[str],
+    path: _plots.PathLike,
     data: "mpimr.Dataset",
     space: Space,
     solution: Solution,
@@ -29,26 +28,26 @@ def draw(
     from matplotlib.ticker import MaxNLocator
 
     k, width = solution.centers.shape
-    count = min(space.rows, _MOST_POINTS, max(_MOST_CELLS // width, 100))
+    count = min(space.rows, _MAX_POINTS, max(_MAX_VALUES // width, 100))
     rows = np.sort(np.random.default_rng(0).choice(space.rows, count, replace=False))
     parts = data.map(partial(_sample, frame_of(space)), (solution.centers, rows, space.first_rows))
     points, labels = map(np.concatenate, zip(*parts, strict=True))
-    points, centers, names = _flatten(points, labels, solution.centers, columns)
+    points, centers, names = _to_plane(points, labels, solution.centers, columns)
 
     figure = _plots.figure(10, 5.6)
-    cloud, history = figure.subplots(1, 2, width_ratios=(2.4, 1))
+    scatter, history = figure.subplots(1, 2, width_ratios=(2.4, 1))
     size = float(np.clip(20_000 / count, 2, 24))
-    cloud.scatter(*points.T, s=size, c=_plots.colours(labels), linewidths=0, rasterized=True)
-    if k <= _MOST_NUMBERED:
-        cloud.scatter(*centers.T, s=190, c="white", edgecolors="black")
+    scatter.scatter(*points.T, s=size, c=_plots.colours(labels), linewidths=0, rasterized=True)
+    if k <= _MAX_NUMBERED_CENTERS:
+        scatter.scatter(*centers.T, s=190, c="white", edgecolors="black")
         for number, (x, y) in enumerate(centers):
-            cloud.text(x, y, str(number), ha="center", va="center_baseline", size=8)
+            scatter.text(x, y, str(number), ha="center", va="center_baseline", size=8)
     else:
-        cloud.scatter(*centers.T, s=16, c="black", marker="+", linewidths=0.8)
+        scatter.scatter(*centers.T, s=16, c="black", marker="+", linewidths=0.8)
     shown = f" ({count:,} shown)" if count < space.rows else ""
-    cloud.set_title(f"{k:,} clusters of {space.rows:,} points{shown}")
-    cloud.set_xlabel(names[0], parse_math=False)
-    cloud.set_ylabel(names[1], parse_math=False)
+    scatter.set_title(f"{k:,} clusters of {space.rows:,} points{shown}")
+    scatter.set_xlabel(names[0], parse_math=False)
+    scatter.set_ylabel(names[1], parse_math=False)
     if beside is not None:
         beside(history)
     else:
@@ -59,19 +58,20 @@ def draw(
     _plots.save(figure, path)
 
 
-def _sample(frame: Frame, partition: Any, given: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-    centers, rows, first_rows = given
+def _sample(frame: Frame, partition: Any, broadcast: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    """Return those of the chosen rows that are in this partition, and their labels."""
+    centers, rows, first_rows = broadcast
     state, points = labeller(frame, partition)
     state.assign(points, centers)
-    own = rows - first_rows[mpimr.task().index]
-    own = own[(own >= 0) & (own < len(points))]
-    return points[own].astype(np.float64), state.labels[own]
+    local_rows = rows - first_rows[mpimr.task().index]
+    local_rows = local_rows[(local_rows >= 0) & (local_rows < len(points))]
+    return points[local_rows].astype(np.float64), state.labels[local_rows]
 
 
-def _flatten(
+def _to_plane(
     points: Array, labels: Array, centers: Array, columns: list[str] | None
 ) -> tuple[Array, Array, list[str]]:
-    """Bring points and centers to two dimensions, and name those."""
+    """Return the points and the centers in two dimensions, and the names of those dimensions."""
     width = points.shape[1]
     names = [
         f"column {name}" if name.isdecimal() else repr(name)[1:-1][:60]
@@ -87,6 +87,6 @@ def _flatten(
         return points, centers, names
     mean = points.mean(axis=0)
     axes = np.zeros((width, 2))
-    found = np.linalg.svd(points - mean, full_matrices=False)[2][:2].T
-    axes[:, : found.shape[1]] = found
+    components = np.linalg.svd(points - mean, full_matrices=False)[2][:2].T
+    axes[:, : components.shape[1]] = components
     return (points - mean) @ axes, (centers - mean) @ axes, ["principal component 1", "principal component 2"]

@@ -1,4 +1,9 @@
-"""The columns that are really fitted: powers of centred and scaled values, which are far from collinear."""
+"""The basis that a regression is solved in: powers of centred and scaled columns.
+
+The plain powers 1, x, x², ... are nearly collinear where x is far from zero, and a fit in them would lose
+most of its digits. So the fit finds *weights* of better terms, which are then converted to *coefficients* of
+the plain powers in exact arithmetic.
+"""
 
 import math
 from fractions import Fraction
@@ -9,21 +14,22 @@ import numpy as np
 from mpimr.apps._rows import Array, Extent
 
 
-class Basis(NamedTuple):
-    """With z = (x − centre) / scale, a column x gives z, z², ... beside a column of ones.
+class RegressionBasis(NamedTuple):
+    """The terms of a regression, and the scaling of its target.
 
-    Without an intercept it gives (x / reach) times 1, z, ..., which still vanish at x = 0. The target
-    comes last in ``centres``, ``scales`` and ``reaches``.
+    With z = (x − centre) / scale, each column x gives the terms z, z², ..., beside one term of ones. Without
+    an intercept, it gives (x / magnitude) times 1, z, ..., which still vanish at x = 0. The target comes last
+    in ``centres``, ``scales`` and ``magnitudes``.
     """
 
     degree: int
     intercept: bool
     centres: Array
     scales: Array  # powers of two, so that dividing by them is exact
-    reaches: Array  # the same, for values that are not centred
+    magnitudes: Array  # the scales for values that are not centred
 
     @classmethod
-    def of(cls, extent: Extent, degree: int, intercept: bool) -> "Basis":
+    def of(cls, extent: Extent, degree: int, intercept: bool) -> "RegressionBasis":
         low, high, mean = extent.low, extent.high, extent.mean
         scales = _power_of_two(np.maximum(high / 2 - mean / 2, mean / 2 - low / 2)) * 2
         # A short mantissa keeps whole numbers exact when they are centred.
@@ -35,66 +41,77 @@ class Basis(NamedTuple):
 
     @property
     def terms(self) -> int:
-        return self.intercept + self.degree * (len(self.centres) - 1)
+        return int(self.intercept) + self.degree * (len(self.centres) - 1)
 
     def design(self, x: Array, y: Array) -> Array:
-        """The terms of each row, and then its target."""
+        """Return the design matrix, with a column for each term, and the scaled target as a last column."""
         columns = np.empty((self.terms + 1, len(x))).T
         z = (x - self.centres[:-1]) / self.scales[:-1]
-        powers, power = columns[:, self.intercept : -1], z if self.intercept else x / self.reaches[:-1]
+        powers = columns[:, int(self.intercept) : -1]
+        power = z if self.intercept else x / self.magnitudes[:-1]
         for exponent in range(self.degree):
-            powers[:, exponent :: self.degree] = power = power * z if exponent else power
-        columns[:, : self.intercept] = 1
-        origin, unit = self.target
+            power = power * z if exponent else power
+            powers[:, exponent :: self.degree] = power
+        if self.intercept:
+            columns[:, 0] = 1
+        origin, unit = self.target_scaling
         columns[:, -1] = (y - origin) / unit
         return columns
 
     @property
-    def target(self) -> tuple[float, float]:
+    def target_scaling(self) -> tuple[float, float]:
         """The origin and the unit of the target's column."""
-        return (self.centres[-1], self.scales[-1]) if self.intercept else (0.0, self.reaches[-1])
+        return (self.centres[-1], self.scales[-1]) if self.intercept else (0.0, self.magnitudes[-1])
 
-    def noise(self) -> Array:
-        """For each term, how far rounding may have moved it, in units of the input's own last digit."""
-        near = (self.reaches / self.scales)[:-1, None] * np.arange(
-            self.intercept, self.degree + self.intercept
-        )
-        return np.concatenate([np.zeros(int(self.intercept)), near.ravel()])
+    def rounding_errors(self) -> Array:
+        """Return how far the input's rounding may have moved each term, in units of its machine epsilon."""
+        first = int(self.intercept)
+        exponents = np.arange(first, first + self.degree)  # of z
+        errors = (self.magnitudes / self.scales)[:-1, None] * exponents
+        return np.concatenate([np.zeros(first), errors.ravel()])
 
-    def plain(self, weights: Array, origin: float = 0.0) -> Array:
+    def coefficients_of(self, weights: Array, origin: float = 0.0) -> Array:
         """Turn weights of the terms into coefficients of 1, x, x², ..., rounding once.
 
         ``origin`` is added to the intercept. Raises ``OverflowError`` for one that no float can hold.
         """
-        unit = Fraction(self.target[1])
+        unit = Fraction(self.target_scaling[1])
         exact = [Fraction(weight) * unit for weight in weights.tolist()]
-        constant, coefficients = exact.pop(0) + Fraction(origin) if self.intercept else 0, []
+        constant = exact.pop(0) + Fraction(origin) if self.intercept else 0
+        coefficients = []
         for column in range(len(self.centres) - 1):
-            own = exact[column * self.degree : (column + 1) * self.degree]
+            column_weights = exact[column * self.degree : (column + 1) * self.degree]
             centre, scale = Fraction(self.centres[column]), Fraction(self.scales[column])
-            polynomial = _substituted([Fraction(0), *own] if self.intercept else own, centre, scale)
+            polynomial = _substitute(
+                [Fraction(0), *column_weights] if self.intercept else column_weights, centre, scale
+            )
             if self.intercept:
                 constant += polynomial.pop(0)
-            reach = 1 if self.intercept else Fraction(self.reaches[column])
-            coefficients += [coefficient / reach for coefficient in polynomial]
-        return np.array([*[constant] * self.intercept, *coefficients], np.float64)
+            magnitude = 1 if self.intercept else Fraction(self.magnitudes[column])
+            coefficients += [coefficient / magnitude for coefficient in polynomial]
+        return np.array([constant, *coefficients] if self.intercept else coefficients, np.float64)
 
-    def to_plain(self) -> Array:
-        """``plain`` as a matrix, whose products may lose digits."""
+    def coefficient_matrix(self) -> Array:
+        """Return ``coefficients_of`` as a matrix. Products with it may lose digits."""
         size, first = self.terms, int(self.intercept)
         matrix = np.zeros((size, size))
-        matrix[0, 0] = self.target[1]
+        matrix[0, 0] = self.target_scaling[1]
         for column in range(len(self.centres) - 1):
-            own = self._replace(
-                **{name: getattr(self, name)[[column, -1]] for name in ("centres", "scales", "reaches")}
+            pair = [column, -1]  # this column and the target
+            alone = self._replace(
+                centres=self.centres[pair], scales=self.scales[pair], magnitudes=self.magnitudes[pair]
             )
-            places = [*range(first), *range(first + column * self.degree, first + (column + 1) * self.degree)]
-            matrix[np.ix_(places, places)] = np.column_stack(list(map(own.plain, np.eye(len(places)))))
+            indices = [
+                *range(first),
+                *range(first + column * self.degree, first + (column + 1) * self.degree),
+            ]
+            unit_weights = np.eye(len(indices))
+            matrix[np.ix_(indices, indices)] = np.column_stack(list(map(alone.coefficients_of, unit_weights)))
         return matrix
 
 
-def _substituted(in_z: list[Fraction], centre: Fraction, scale: Fraction) -> list[Fraction]:
-    """The coefficients in x of a polynomial in z, both from the constant up."""
+def _substitute(in_z: list[Fraction], centre: Fraction, scale: Fraction) -> list[Fraction]:
+    """Return the coefficients in x of a polynomial in z = (x − centre) / scale, both from the constant up."""
     return [
         sum(
             (in_z[k] * math.comb(k, j) * (-centre) ** (k - j) / scale**k for k in range(j, len(in_z))),
@@ -105,5 +122,5 @@ def _substituted(in_z: list[Fraction], centre: Fraction, scale: Fraction) -> lis
 
 
 def _power_of_two(sizes: Array) -> Array:
-    """The first at or above each size; 1 for zero."""
+    """Return the first power of two above each size, or 1 for zero."""
     return np.ldexp(1.0, np.frexp(sizes)[1])

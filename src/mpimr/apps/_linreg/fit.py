@@ -1,4 +1,4 @@
-"""``mpimr.apps.linreg``."""
+"""Linear and polynomial regression by least squares: its arguments, its result and its plot."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,29 +9,52 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpimr
-from mpimr._errors import whole_number
+from mpimr._errors import argument, whole_number
 from mpimr.apps import _plots, _rows
-from mpimr.apps._inputs import as_array, cached_points, is_paths, name_of, one_pass
+from mpimr.apps._inputs import as_array, cached_points, is_array_like, is_paths, name_of, one_pass
 from mpimr.apps._linreg import solve
 from mpimr.apps._rows import Array
 
-_HIGHEST_DEGREE = 30
+_MAX_DEGREE = 30
 
 
 @dataclass(frozen=True, eq=False)
 class RegressionResult:
-    """The fit that ``linreg`` found."""
+    """The least-squares fit that `linreg` found.
+
+    Attributes
+    ----------
+    coefficients : ndarray of shape (terms,)
+        The intercept, if there is one, and then for each column the coefficients of its powers, from the
+        first power up.
+    standard_errors : ndarray of shape (terms,)
+        The standard error of each coefficient. NaN if there are only as many rows as coefficients.
+    r2 : float
+        The coefficient of determination, R². It is measured from the target's mean or, without an
+        intercept, from zero.
+    residual_deviation : float
+        The standard deviation of the residuals, with the divisor ``rows - len(coefficients)``.
+    rows : int
+        The number of rows that were fitted.
+    terms : list of str
+        A name for each coefficient, such as ``"intercept"``, ``"dose"`` or ``"dose^2"``. Columns without
+        names are called ``"x0"``, ``"x1"`` and so on.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     fit = mpimr.apps.linreg(mr, [0, 1, 2, 3], [1, 6, 17, 34], degree=2)
+    >>> dict(zip(fit.terms, fit.coefficients.round(6).tolist()))
+    {'intercept': 1.0, 'x0': 2.0, 'x0^2': 3.0}
+    """
 
     coefficients: NDArray[np.float64]
-    """The intercept, if there is one, and then each column's powers from the first up."""
     standard_errors: NDArray[np.float64]
-    """NaN if there are only as many rows as coefficients."""
     r2: float
-    """Measured from the target's mean or, without an intercept, from zero."""
     residual_deviation: float
     rows: int
     terms: list[str]
-    """A name for each coefficient."""
 
 
 def linreg(
@@ -44,80 +67,134 @@ def linreg(
     format: Literal["table", "bytes"] = "table",
     plot: _plots.PathLike | None = None,
 ) -> RegressionResult:
-    """Fit a target by least squares, from the powers of each other column up to ``degree``.
+    """Fit a target by least squares, from the powers of each other column.
 
-    ``data`` is paths, with the name or position of the ``target`` column; or an array, with the target's
-    values; or a reader or a ``Dataset`` of ``(X, y)``. In an array without a target, it is the last
-    column. With the ``format`` ``"bytes"``, ``data`` is files or int8 arrays of pairs (x, y). ``plot``
-    names a picture to draw. Raises ``InputError``, also for constant or collinear columns.
+    Parameters
+    ----------
+    mr : Driver
+        The driver of the run.
+    data : path, list of paths, reader, array_like or Dataset
+        A table with a row for each observation. A reader or a `Dataset` brings its own target: its
+        partitions are pairs ``(X, y)``, or arrays whose last column is the target.
+    target : str, int or array_like, optional
+        For paths, the name or the position of the column to predict, which is required. For an array, the
+        values to predict; by default they are its last column.
+    degree : int, default 1
+        The highest power of each column, at most 30. There are no products of different columns.
+    intercept : bool, default True
+        Whether to fit a constant term.
+    format : {"table", "bytes"}, default "table"
+        With ``"bytes"``, ``data`` is binary files, or int8 arrays, of pairs (x, y) of signed bytes.
+    plot : path, optional
+        A picture to draw of the fit and its residuals: ``.png``, ``.pdf``, ``.svg`` or ``.jpg``.
+
+    Returns
+    -------
+    RegressionResult
+        The coefficients, their standard errors, and the quality of the fit.
+
+    Raises
+    ------
+    InputError
+        If a column is constant, columns are collinear, there are fewer rows than coefficients, or a value
+        is not a finite real number.
+
+    Warns
+    -----
+    MpimrWarning
+        If the columns lie so far from zero that the terms cancel, and the coefficients would predict badly.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     fit = mpimr.apps.linreg(mr, "data/outcomes.csv", "recovered")
+    ...     line = mpimr.apps.linreg(mr, [0, 1, 2], [1, 3, 5])
+    >>> fit.terms
+    ['intercept', 'dose', 'age', 'noise']
+    >>> line.coefficients.round(6).tolist()
+    [1.0, 2.0]
     """
     degree, intercept = whole_number("degree", degree, 1), bool(intercept)
-    if degree > _HIGHEST_DEGREE:
-        raise mpimr.InputError(f"degree {degree} is above the limit of {_HIGHEST_DEGREE}")
+    if degree > _MAX_DEGREE:
+        raise mpimr.InputError(f"{argument('degree', degree)} is above the limit of {_MAX_DEGREE}")
     if format not in ("table", "bytes"):
-        raise mpimr.InputError(f"format must be 'table' or 'bytes', not {format!r}")
+        raise mpimr.InputError(f"{argument('format')} must be 'table' or 'bytes', not {format!r}")
     _plots.check(plot)
-    cached = _pairs(mr, data, target) if format == "bytes" else _table(mr, data, target)
+    cached = _cached_pairs(mr, data, target) if format == "bytes" else _cached_table(mr, data, target)
     _plots.check(plot, cached.sources)
     columns = ["x"] if format == "bytes" else cached.columns
-    problem = solve.Problem(name_of(cached, "the input"), columns, degree, intercept)
+    problem = solve.RegressionProblem(name_of(cached, "the input"), columns, degree, intercept)
     if target is not None and hasattr(data, "__array__"):
         problem = problem._replace(epsilon=_rows.epsilon_of(np.asarray(data)))
-    solution = (solve.by_sums if format == "bytes" and degree == 1 else solve.by_qr)(cached, problem)
-    width = (len(solution.coefficients) - intercept) // degree
-    names = [f"x{name}" if name.isdecimal() else name for name in columns or map(str, range(width))][:width]
-    terms = [name if power == 1 else f"{name}^{power}" for name in names for power in range(1, degree + 1)]
-    result = RegressionResult(*solution[:5], ["intercept"] * intercept + terms)
-    if solution.fragile:
-        mr.note(
-            "warning: the columns lie so far from zero that the terms cancel, and these coefficients "
+
+    solver = solve.solve_by_sums if format == "bytes" and degree == 1 else solve.solve_by_qr
+    fit = solver(cached, problem)
+    terms = _term_names(problem, len(fit.coefficients))
+    result = RegressionResult(
+        fit.coefficients, fit.standard_errors, fit.r2, fit.residual_deviation, fit.rows, terms
+    )
+    if fit.cancels:
+        mr.warn(
+            "the columns lie so far from zero that the terms cancel, and these coefficients "
             "will predict badly; subtract an origin from the columns"
         )
     if plot is not None:
         sample = [rows for rows in cached.map(_sample, result.rows) if len(rows)]
-        _draw(plot, np.concatenate(sample), result, solution.predict)
+        _draw(plot, np.concatenate(sample), result, fit.predict)
     return result
 
 
-def _pairs(mr: "mpimr.Driver", data: Any, target: Any) -> "mpimr.Dataset":
+def _term_names(problem: solve.RegressionProblem, count: int) -> list[str]:
+    terms = ["intercept"] if problem.intercept else []
+    width = (count - len(terms)) // problem.degree
+    for column in (problem.columns or [str(position) for position in range(width)])[:width]:
+        name = f"x{column}" if column.isdecimal() else column
+        terms += [name, *(f"{name}^{power}" for power in range(2, problem.degree + 1))]
+    return terms
+
+
+def _cached_pairs(mr: "mpimr.Driver", data: Any, target: Any) -> "mpimr.Dataset":
     if target is not None:
-        raise mpimr.InputError("the format 'bytes' takes no target: it is the second byte of each pair")
+        raise mpimr.InputError(
+            f"{argument('format', 'bytes')} takes no {argument('target')}: it is the second byte of each pair"
+        )
     if isinstance(data, np.ndarray):
         return mr.cache(data)
     return one_pass(mr, data, partial(mpimr.io.binary, dtype=np.int8, width=2))
 
 
-def _table(mr: "mpimr.Driver", data: Any, target: Any) -> "mpimr.Dataset":
+def _cached_table(mr: "mpimr.Driver", data: Any, target: Any) -> "mpimr.Dataset":
     if is_paths(data):
         if target is None:
-            raise mpimr.InputError("name the column to predict, with --target (target=)")
+            raise mpimr.InputError(f"name the column to predict, with {argument('target')}")
         return mr.cache(mpimr.io.table(data, target=target))
     if target is None:
         return cached_points(mr, data)
-    if not (isinstance(data, list | tuple) or hasattr(data, "__array__")):
+    if not is_array_like(data):
         raise mpimr.InputError("a reader or a data set brings its own target: see mpimr.io.table(target=)")
-    return mr.cache(np.column_stack(solve.split((as_array(data), as_array(target)))))
+    return mr.cache(np.column_stack(solve.split_target((as_array(data), as_array(target)))))
 
 
 def _sample(partition: Any, rows: int) -> Array:
-    return _rows.thinned(np.column_stack(solve.split(partition)), rows).astype(np.float64)
+    return _rows.plot_sample(np.column_stack(solve.split_target(partition)), rows).astype(np.float64)
 
 
 def _draw(
-    path: _plots.PathLike, sample: Array, result: RegressionResult, predicted: Callable[[Array], Array]
+    path: _plots.PathLike, sample: Array, result: RegressionResult, predict: Callable[[Array], Array]
 ) -> None:
     x, y = sample[:, :-1], sample[:, -1]
     figure = _plots.figure(11, 4.8)
     left, right = figure.subplots(1, 2)
-    single, fitted = x.shape[1] == 1, predicted(x)
-    along = x[:, 0] if single else fitted
-    line = np.linspace(along.min(), along.max(), 300)
-    left.scatter(along, y, s=_rows.dot_size(len(y)), alpha=0.6, linewidths=0)
-    left.plot(line, predicted(line[:, None]) if single else line, "C1")
+    has_one_column, fitted = x.shape[1] == 1, predict(x)
+    horizontal = x[:, 0] if has_one_column else fitted
+    line = np.linspace(horizontal.min(), horizontal.max(), 300)
+    left.scatter(horizontal, y, s=_plots.dot_size(len(y)), alpha=0.6, linewidths=0)
+    left.plot(line, predict(line[:, None]) if has_one_column else line, "C1")
     left.set(ylabel="target", title=f"{len(y):,} of {result.rows:,} rows, R² = {result.r2:.6g}")
-    name = _plots.label(result.terms[int(result.terms[0] == "intercept")]) if single else "prediction"
-    left.set_xlabel(name, parse_math=False)
-    right.scatter(fitted, y - fitted, s=_rows.dot_size(len(y)), alpha=0.6, linewidths=0)
+    first_term = result.terms[1] if result.terms[0] == "intercept" else result.terms[0]
+    left.set_xlabel(_plots.label(first_term) if has_one_column else "prediction", parse_math=False)
+    right.scatter(fitted, y - fitted, s=_plots.dot_size(len(y)), alpha=0.6, linewidths=0)
     right.axhline(0, color="C1")
     right.set(xlabel="prediction", ylabel="residual", title="Residuals")
     _plots.save(figure, path)

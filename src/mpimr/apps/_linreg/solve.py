@@ -1,4 +1,8 @@
-"""Two ways to the least squares: a tall-skinny QR for any rows, and exact sums for a line through bytes."""
+"""Two least-squares solvers: a tall-skinny QR (TSQR) for any rows, and exact sums for a line through bytes.
+
+In TSQR, each task factors its rows of the design matrix, with the target as a last column, and keeps only the
+triangle R. A fold merges two triangles by stacking them and factoring again.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,33 +12,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mpimr
+from mpimr._errors import argument
 from mpimr.apps import _rows
-from mpimr.apps._linreg.basis import Basis
+from mpimr.apps._linreg.basis import RegressionBasis
 from mpimr.apps._rows import Array
 
-_BLOCK_BYTES = 256 << 10  # of the design, factored at a time
+_BLOCK_BYTES = 256 << 10  # of the design matrix, which is built and factored a block at a time
 _EPSILON = 2.0**-52
-_MOST_TERMS = 10_000
+_MAX_TERMS = 10_000
 
 
-class Solution(NamedTuple):
+class LeastSquaresFit(NamedTuple):
+    """What a solver found: the figures of a ``RegressionResult``, and a function that predicts accurately."""
+
     coefficients: Array
     standard_errors: Array
     r2: float
-    deviation: float
+    residual_deviation: float
     rows: int
     predict: Callable[[Array], Array]
-    fragile: bool = False  # whether the coefficients cancel so much that they no longer predict
+    cancels: bool = False  # whether the coefficients cancel so much that they no longer predict
 
 
-class Problem(NamedTuple):
+class RegressionProblem(NamedTuple):
+    """The settings of a regression, and the names that its error messages need."""
+
     name: str  # of the input
     columns: list[str] | None
     degree: int
     intercept: bool
-    epsilon: float = 0  # of the columns' own type, if they were widened before they were cached
+    epsilon: float = 0  # the machine epsilon of the columns, if they were widened before they were cached
 
-    def column(self, position: int) -> str:
+    def column_name(self, position: int) -> str:
         return repr(self.columns[position]) if self.columns else str(position)
 
     def check_size(self, rows: int, terms: int) -> None:
@@ -42,20 +51,21 @@ class Problem(NamedTuple):
             raise mpimr.InputError(
                 f"{self.name}: {terms} coefficients need at least as many rows, not {rows}"
             )
-        if terms > _MOST_TERMS:
+        if terms > _MAX_TERMS:
             raise mpimr.InputError(
-                f"{self.name}: {terms:,} coefficients are above the limit of {_MOST_TERMS:,}"
+                f"{self.name}: {terms:,} coefficients are above the limit of {_MAX_TERMS:,}"
             )
 
-    def constant(self, position: int) -> mpimr.InputError:
-        what = "constant, like the intercept" if self.intercept else "all zeros"
+    def constant_column_error(self, position: int) -> mpimr.InputError:
+        description = "constant, like the intercept" if self.intercept else "all zeros"
         return mpimr.InputError(
-            f"{self.name}: column {self.column(position)} is {what}, so it has no coefficient; leave it out"
+            f"{self.name}: column {self.column_name(position)} is {description}, "
+            "so it has no coefficient; leave it out"
         )
 
 
-def split(partition: Any) -> tuple[Array, Array]:
-    """The columns and the target of ``(X, y)``, or of an array whose last column is the target."""
+def split_target(partition: Any) -> tuple[Array, Array]:
+    """Return the columns and the target of ``(X, y)``, or of an array whose last column is the target."""
     if not (isinstance(partition, tuple) and len(partition) == 2):
         rows = _rows.as_reals(partition, "a regression")
         return rows[:, :-1], rows[:, -1]
@@ -67,78 +77,91 @@ def split(partition: Any) -> tuple[Array, Array]:
     return x, y[:, 0]
 
 
-def by_qr(data: "mpimr.Dataset", problem: Problem) -> Solution:
+def solve_by_qr(data: "mpimr.Dataset", problem: RegressionProblem) -> LeastSquaresFit:
+    """Fit any rows in two rounds: one for the extent, which gives the basis, and one for TSQR."""
     extent = _rows.survey(data, _extent)
     rows, low, high, _, epsilon = extent
     if len(low) < 2:
         raise mpimr.InputError(f"{problem.name}: a regression needs a column beside the target")
     if max(-low.min(), high.max()) > 1e300:
         raise mpimr.InputError(f"{problem.name}: rescale the values: their differences overflow")
-    basis = Basis.of(extent, problem.degree, problem.intercept)
+    basis = RegressionBasis.of(extent, problem.degree, problem.intercept)
     problem.check_size(rows, terms := basis.terms)
-    for position in np.flatnonzero(((low == high) & (problem.intercept | (low == 0)))[:-1]):
-        raise problem.constant(int(position))
+    is_redundant = ((low == high) & (problem.intercept | (low == 0)))[:-1]
+    if is_redundant.any():
+        raise problem.constant_column_error(int(is_redundant.argmax()))
+
     factor = np.zeros((terms + 1, terms + 1))
-    found = data.fold(_factor, basis, op=_merged)
-    factor[: len(found)] = found
-    triangle, projection, misfit = factor[:-1, :-1], factor[:-1, -1], abs(factor[-1, -1])
+    merged = data.fold(_factor, basis, op=_merge_factors)
+    factor[: len(merged)] = merged  # which has fewer rows if the input has
+    triangle, projection, residual_norm = factor[:-1, :-1], factor[:-1, -1], abs(factor[-1, -1])
     _check_rank(triangle, basis, rows, max(epsilon, problem.epsilon), problem)
-    inverse, (origin, unit) = np.linalg.inv(triangle), basis.target
-    deviation = misfit / math.sqrt(rows - terms) if rows > terms else math.nan
+
+    inverse = np.linalg.inv(triangle)
+    origin, unit = basis.target_scaling
+    residual_deviation = residual_norm / math.sqrt(rows - terms) if rows > terms else math.nan
     weights = np.linalg.solve(triangle, projection)
     try:
-        coefficients = basis.plain(weights, origin)
-        errors = deviation * np.hypot.reduce(basis.to_plain() @ inverse, axis=1, initial=0)
+        coefficients = basis.coefficients_of(weights, origin)
+        errors = residual_deviation * np.hypot.reduce(basis.coefficient_matrix() @ inverse, axis=1, initial=0)
     except OverflowError:
         raise mpimr.InputError(f"{problem.name}: rescale the values: a coefficient overflows") from None
-    spread = math.hypot(misfit, *projection[int(problem.intercept) :])
+    total_norm = math.hypot(residual_norm, *projection[int(problem.intercept) :])
     with np.errstate(over="ignore", invalid="ignore"):
-        sizes = (basis.reaches[:-1, None] ** np.arange(1, problem.degree + 1)).ravel()
-        fragile = _EPSILON * np.abs(coefficients[-len(sizes) :]) @ sizes > 1e-4 * unit
+        sizes = (basis.magnitudes[:-1, None] ** np.arange(1, problem.degree + 1)).ravel()
+        cancels = _EPSILON * np.abs(coefficients[-len(sizes) :]) @ sizes > 1e-4 * unit
 
     def predict(x: Array) -> Array:
         values: Array = basis.design(x, np.zeros(len(x)))[:, :-1] @ weights * unit + origin
         return values
 
-    r2 = 1 - (misfit / spread) ** 2 if spread else 1.0
-    return Solution(coefficients, errors, r2, deviation * unit, rows, predict, bool(fragile))
+    r2 = 1 - (residual_norm / total_norm) ** 2 if total_norm else 1.0
+    return LeastSquaresFit(coefficients, errors, r2, residual_deviation * unit, rows, predict, bool(cancels))
 
 
 def _extent(partition: Any) -> _rows.Extent | None:
-    x, y = split(partition)
+    x, y = split_target(partition)
     extent = _rows.extent_of(np.column_stack([x, y]))
     return extent and extent._replace(epsilon=_rows.epsilon_of(x))
 
 
-def _factor(partition: Any, basis: Basis) -> Array:
-    """The R of the partition's design, with the target as its last column."""
-    x, y = split(partition)
+def _factor(partition: Any, basis: RegressionBasis) -> Array:
+    """Return the R of a partition's design matrix, with the target as its last column."""
+    x, y = split_target(partition)
     width = basis.terms + 1
     step, factor = max(_BLOCK_BYTES // (8 * width), 8 * width), np.empty((0, width))
     for start in range(0, len(x), step):
-        factor = _merged(factor, _triangle(basis.design(x[start : start + step], y[start : start + step])))
+        factor = _merge_factors(
+            factor, _r_factor(basis.design(x[start : start + step], y[start : start + step]))
+        )
     return factor
 
 
-def _merged(a: Array, b: Array) -> Array:
-    return _triangle(np.concatenate([a, b])) if len(a) and len(b) else a if len(a) else b
+def _merge_factors(a: Array, b: Array) -> Array:
+    if len(a) and len(b):
+        return _r_factor(np.concatenate([a, b]))
+    return a if len(a) else b
 
 
-def _triangle(rows: Array) -> Array:
+def _r_factor(rows: Array) -> Array:
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
-def _check_rank(triangle: Array, basis: Basis, rows: int, epsilon: float, problem: Problem) -> None:
-    """Refuse terms that some sum of the others matches, to within the rounding of input and arithmetic."""
+def _check_rank(
+    triangle: Array, basis: RegressionBasis, rows: int, epsilon: float, problem: RegressionProblem
+) -> None:
+    """Refuse collinear terms: those that a sum of the others matches, to within the rounding errors."""
     lengths = np.linalg.norm(triangle, axis=0)
-    rounding = _EPSILON * lengths * (16 + math.sqrt(rows) / 8) + epsilon * basis.noise() * math.sqrt(rows)
+    rounding = _EPSILON * lengths * (
+        16 + math.sqrt(rows) / 8
+    ) + epsilon * basis.rounding_errors() * math.sqrt(rows)
     scaled = triangle / np.maximum(rounding, 1e-300)
     if np.linalg.svd(scaled, compute_uv=False)[-1] > 1:
         return
     weights = np.abs(np.linalg.svd(scaled)[2][-1])[int(problem.intercept) :]
-    involved = np.unique(np.flatnonzero(weights > 1e-6 * weights.max()) // problem.degree)
-    names = ", ".join(map(problem.column, involved[:12])) + ", ..." * (len(involved) > 12)
-    if len(involved) > 1:
+    columns = np.unique(np.flatnonzero(weights > 1e-6 * weights.max()) // problem.degree)
+    names = ", ".join(map(problem.column_name, columns[:12])) + (", ..." if len(columns) > 12 else "")
+    if len(columns) > 1:
         cause = f"the columns {names} are collinear, so their coefficients are not determined; leave one out"
     elif problem.degree > 1:
         cause = f"the values of column {names} do not determine a polynomial of degree {problem.degree}"
@@ -147,28 +170,32 @@ def _check_rank(triangle: Array, basis: Basis, rows: int, epsilon: float, proble
     raise mpimr.InputError(f"{problem.name}: {cause}")
 
 
-def by_sums(data: "mpimr.Dataset", problem: Problem) -> Solution:
-    """In whole numbers the normal equations lose nothing."""
+def solve_by_sums(data: "mpimr.Dataset", problem: RegressionProblem) -> LeastSquaresFit:
+    """Fit a line to pairs of bytes in one round. In whole numbers, the normal equations lose nothing."""
     rows, x, y, xx, xy, yy = data.fold(_sums).tolist()
-    problem.check_size(rows, terms := 1 + problem.intercept)
-    mean_x, mean_y = (Fraction(total * problem.intercept, rows) for total in (x, y))
+    terms = 2 if problem.intercept else 1
+    problem.check_size(rows, terms)
+    mean_x, mean_y = (Fraction(total if problem.intercept else 0, rows) for total in (x, y))
     sxx, sxy, syy = xx - x * mean_x, xy - x * mean_y, yy - y * mean_y
     if not sxx:
-        raise problem.constant(0)
+        raise problem.constant_column_error(0)
     slope = sxy / sxx
-    misfit = syy - slope * sxy
-    deviation = math.sqrt(misfit / (rows - terms)) if rows > terms else math.nan
-    coefficients = np.array([mean_y - slope * mean_x, slope][-terms:], np.float64)
+    intercept = mean_y - slope * mean_x
+    residual_squares = syy - slope * sxy
+    deviation = math.sqrt(residual_squares / (rows - terms)) if rows > terms else math.nan
+    coefficients = np.array([intercept, slope][-terms:], np.float64)
     errors = deviation * np.sqrt(np.array([xx / (rows * sxx), 1 / sxx][-terms:], np.float64))
-    r2, at_zero = float(1 - misfit / syy) if syy else 1.0, float(mean_y - slope * mean_x)
-    return Solution(coefficients, errors, r2, deviation, rows, lambda x: at_zero + float(slope) * x[:, 0])
+    r2 = float(1 - residual_squares / syy) if syy else 1.0
+    return LeastSquaresFit(
+        coefficients, errors, r2, deviation, rows, lambda x: float(intercept) + float(slope) * x[:, 0]
+    )
 
 
 def _sums(pairs: Any) -> Array:
-    from mpimr.apps._linreg.kernels import add_up  # which loads numba, and the driver has no use for that
+    from mpimr.apps._linreg.kernels import pair_sums  # loads numba, which the driver never needs
 
     if not (isinstance(pairs, np.ndarray) and pairs.dtype == np.int8 and pairs.shape[1:] == (2,)):
-        raise mpimr.InputError("the format 'bytes' needs partitions that are int8 arrays of two columns")
-    sums = np.array([len(pairs), 0, 0, 0, 0, 0], np.int64)
-    add_up()(np.require(pairs.ravel().view("<i2"), np.int16, ("C", "A")), sums[1:])
-    return sums
+        raise mpimr.InputError(
+            f"{argument('format', 'bytes')} needs partitions that are int8 arrays of two columns"
+        )
+    return pair_sums(pairs)

@@ -1,7 +1,15 @@
-"""One pass over a block gives both the stress of a map and the sums of its Guttman transform.
+"""The kernel of SMACOF: one pass over a block of distances gives both the stress and the Guttman transform.
 
-Coordinates are stored by dimension, in rows padded to a multiple of three, with room after each. A block has
-an even number of rows.
+A block (``cells``) is an even number of rows of the upper triangle of the given distances. A negative cell
+is unknown or padding, and is skipped. For each pair of items, with the given distance δ, the weight w and
+the distance d in the map, the kernel adds up:
+
+* the *stress*, w (d - δ)^2;
+* the *spread*, w d^2;
+* for each of the two items, its offset from the other times the *pull*, w δ / d.
+
+Coordinates (``axes``) have a row for each dimension, padded with rows of zeros to a multiple of three, and a
+column for each item, padded by at least a vector. The loops take three dimensions at a time.
 """
 
 from functools import cache
@@ -25,11 +33,12 @@ from mpimr._simd import (
     where_less,
 )
 
-_TRACE = 1e-300  # added to each squared distance, so that points in one place pull each other by zero
+_TINY = 1e-300  # added to each squared distance, so that two items in one place give 0 and not NaN
 
 
 @helper
-def _place(axes: Any, axis: int, item: int) -> Any:
+def _splat_item(axes: Any, axis: int, item: int) -> Any:
+    """Return three coordinates of an item, from ``axis`` on, each as a vector."""
     return (
         splat_like(axes, axes[axis, item]),
         splat_like(axes, axes[axis + 1, item]),
@@ -38,106 +47,127 @@ def _place(axes: Any, axis: int, item: int) -> Any:
 
 
 @helper
-def _other_squares(axes: Any, axis: int, row: int, out: Any) -> None:
-    """For two rows, the squared distances along all axes but these three."""
+def _fill_other_squares(axes: Any, axis: int, row: int, out: Any) -> None:
+    """For two rows from ``row``, fill ``out`` with the squared distances along all but three axes."""
     width = axes.shape[1]
-    for own in range(2):
+    for step in range(2):
         for j in range(row // F64_LANES * F64_LANES, width, F64_LANES):
-            square = splat_like(axes, _TRACE)
-            for other in range(len(axes)):
-                if not axis <= other < axis + 3:
-                    gap = splat_like(axes, axes[other, row + own]) - load(axes, other * width + j)
-                    square = add_product(square, gap, gap)
-            store(out, own * width + j, square)
+            square = splat_like(axes, _TINY)
+            for other_axis in range(len(axes)):
+                if not axis <= other_axis < axis + 3:
+                    difference = splat_like(axes, axes[other_axis, row + step]) - load(
+                        axes, other_axis * width + j
+                    )
+                    square = add_product(square, difference, difference)
+            store(out, step * width + j, square)
 
 
 @helper
-def _pairs(
-    own: Any, others: Any, square: Any, wanted: Any, weights: Any, at: int, zero: Any, totals: Any
+def _pair_terms(
+    item: Any, others: Any, square: Any, target: Any, weights: Any, offset: int, zero: Any, totals: Any
 ) -> Any:
-    """One item against a vector of others. Returns offsets and pull, and the new stress and spread."""
-    dx, dy, dz = others[0] - own[0], others[1] - own[1], others[2] - own[2]
+    """Pair one item with a vector of others. Return their offsets and pull, and the new stress and spread.
+
+    ``square`` is the squared distance along the other axes, and ``target`` the given distance.
+    """
+    dx, dy, dz = others[0] - item[0], others[1] - item[1], others[2] - item[2]
     square = add_product(add_product(add_product(square, dx, dx), dy, dy), dz, dz)
-    inverse = where_less(wanted, zero, zero, inverse_sqrt(square))
-    error = where_less(wanted, zero, zero, square * inverse - wanted)
+    inverse = where_less(target, zero, zero, inverse_sqrt(square))
+    error = where_less(target, zero, zero, square * inverse - target)
     if weights is None:
-        pull, scaled, square = wanted * inverse, error, where_less(wanted, zero, zero, square)
+        pull, weighted_error, square = target * inverse, error, where_less(target, zero, zero, square)
     else:
-        weight = load_as_f64(weights, at)
-        pull, scaled, square = weight * wanted * inverse, weight * error, weight * square
-    return (dx, dy, dz, pull), (add_product(totals[0], scaled, error), totals[1] + square)
+        weight = load_as_f64(weights, offset)
+        pull, weighted_error, square = weight * target * inverse, weight * error, weight * square
+    return (dx, dy, dz, pull), (add_product(totals[0], weighted_error, error), totals[1] + square)
 
 
 @helper
-def _plus(sums: Any, pair: Any) -> Any:
+def _add_pull(sums: Any, pair: Any) -> Any:
+    """Add each of three offsets, times the pull, to its sum."""
     dx, dy, dz, pull = pair
     return add_product(sums[0], dx, pull), add_product(sums[1], dy, pull), add_product(sums[2], dz, pull)
 
 
 @helper
-def _two_rows(cells: Any, weights: Any, row: int, axis: int, axes: Any, sums: Any, rest: Any) -> Any:
-    """Three axes of two rows, which share the loads and stores of the others. ``rest`` may be ``None``."""
-    zero, trace, width = splat_like(axes, 0), splat_like(axes, _TRACE), cells.shape[1]
-    a, b, c = axis * width, (axis + 1) * width, (axis + 2) * width
+def _two_rows(cells: Any, weights: Any, row: int, axis: int, axes: Any, sums: Any, other_squares: Any) -> Any:
+    """Add the pulls of two rows along three axes to ``sums``. Return the stress and the spread of those rows.
+
+    The two rows share the loads and stores of the other items. ``other_squares`` is ``None`` if there are
+    only three axes.
+    """
+    zero, tiny, width = splat_like(axes, 0), splat_like(axes, _TINY), cells.shape[1]
+    x_start, y_start, z_start = axis * width, (axis + 1) * width, (axis + 2) * width
     upper, lower = row * width, (row + 1) * width
-    one, two = _place(axes, axis, row), _place(axes, axis, row + 1)
+    upper_item, lower_item = _splat_item(axes, axis, row), _splat_item(axes, axis, row + 1)
     totals = zero, zero
-    on_one = on_two = (zero, zero, zero)
+    upper_sums = lower_sums = (zero, zero, zero)
     for j in range((row + 1) // F64_LANES * F64_LANES, width, F64_LANES):
         prefetch(cells, upper + 2 * width + j)  # the next two rows
         prefetch(cells, lower + 2 * width + j)
-        others = load(axes, a + j), load(axes, b + j), load(axes, c + j)
-        squares = (trace, trace) if rest is None else (load(rest, j), load(rest, width + j))
-        wanted = load_as_f64(cells, upper + j), load_as_f64(cells, lower + j)
-        first, totals = _pairs(one, others, squares[0], wanted[0], weights, upper + j, zero, totals)
-        second, totals = _pairs(two, others, squares[1], wanted[1], weights, lower + j, zero, totals)
-        on_one, on_two = _plus(on_one, first), _plus(on_two, second)
-        x, y, z = _plus(_plus((load(sums, a + j), load(sums, b + j), load(sums, c + j)), first), second)
-        store(sums, a + j, x)
-        store(sums, b + j, y)
-        store(sums, c + j, z)
-    for own in range(3):
-        sums[axis + own, row] -= lane_sum(on_one[own])
-        sums[axis + own, row + 1] -= lane_sum(on_two[own])
+        others = load(axes, x_start + j), load(axes, y_start + j), load(axes, z_start + j)
+        if other_squares is None:
+            squares = tiny, tiny
+        else:
+            squares = load(other_squares, j), load(other_squares, width + j)
+        target = load_as_f64(cells, upper + j), load_as_f64(cells, lower + j)
+        upper_pairs, totals = _pair_terms(
+            upper_item, others, squares[0], target[0], weights, upper + j, zero, totals
+        )
+        lower_pairs, totals = _pair_terms(
+            lower_item, others, squares[1], target[1], weights, lower + j, zero, totals
+        )
+        upper_sums, lower_sums = _add_pull(upper_sums, upper_pairs), _add_pull(lower_sums, lower_pairs)
+        other_sums = load(sums, x_start + j), load(sums, y_start + j), load(sums, z_start + j)
+        x, y, z = _add_pull(_add_pull(other_sums, upper_pairs), lower_pairs)
+        store(sums, x_start + j, x)
+        store(sums, y_start + j, y)
+        store(sums, z_start + j, z)
+    for step in range(3):
+        sums[axis + step, row] -= lane_sum(upper_sums[step])
+        sums[axis + step, row + 1] -= lane_sum(lower_sums[step])
     return lane_sum(totals[0]), lane_sum(totals[1])
 
 
 @helper
-def _aligned(rows: int, width: int) -> Any:
+def _aligned_matrix(rows: int, width: int) -> Any:
     return aligned_zeros(rows * width, np.float64).reshape(rows, width)
 
 
-def _pass(cells: Any, weights: Any, first: int, all_axes: Any, scale: float, out: Any) -> tuple[float, float]:
-    """Fill ``out`` with the block's sums, times ``scale``. Return its stress and its spread."""
+def _guttman(
+    cells: Any, weights: Any, first: int, all_axes: Any, scale: float, out: Any
+) -> tuple[float, float]:
+    """Fill ``out`` with the block's sums of pulls, times ``scale``. Return its stress and its spread.
+
+    The block's first row and first column belong to the item ``first``.
+    """
     width = cells.shape[1]
-    axes, sums, rest = (
-        _aligned(len(out), width),
-        _aligned(len(out), width),
-        _aligned(2 * (len(out) > 3), width),
-    )
+    axes, sums = _aligned_matrix(len(out), width), _aligned_matrix(len(out), width)
+    other_squares = _aligned_matrix(2 if len(out) > 3 else 0, width)
     for axis in range(len(axes)):
-        given = all_axes[axis, first:]
+        coordinates = all_axes[axis, first:]
         for j in range(width):
-            axes[axis, j] = given[j]
+            axes[axis, j] = coordinates[j]
     stress = spread = 0.0
     for row in range(0, len(cells), 2):
         if len(axes) == 3:
-            error, squares = _two_rows(cells, weights, row, 0, axes, sums, None)
+            rows_stress, rows_spread = _two_rows(cells, weights, row, 0, axes, sums, None)
         else:
             for axis in range(0, len(axes), 3):
-                _other_squares(axes, axis, row, rest)
-                error, squares = _two_rows(cells, weights, row, axis, axes, sums, rest)
-        stress, spread = stress + error, spread + squares
+                _fill_other_squares(axes, axis, row, other_squares)
+                rows_stress, rows_spread = _two_rows(cells, weights, row, axis, axes, sums, other_squares)
+        stress, spread = stress + rows_stress, spread + rows_spread
     for axis in range(len(axes)):
         out[axis, :first], out[axis, first + width :] = 0, 0
-        own = out[axis, first:]
+        out_row = out[axis, first:]
         for j in range(width):
-            own[j] = sums[axis, j] * scale
+            out_row[j] = sums[axis, j] * scale
     return stress, spread
 
 
 @cache
-def guttman(cells: np.dtype[Any], weighted: bool) -> Any:
-    weights = array(cells, 2) if weighted else numba.types.none
-    rest = numba.int64, array(np.float64, 2), numba.float64, array(np.float64, 2, writable=True)
-    return compile_kernel(_pass, array(cells, 2), weights, *rest)
+def guttman(dtype: np.dtype[Any], weighted: bool) -> Any:
+    """Return the compiled ``_guttman`` for distances and weights of ``dtype``."""
+    cells, axes, out = array(dtype, 2), array(np.float64, 2), array(np.float64, 2, writable=True)
+    weights = cells if weighted else numba.types.none
+    return compile_kernel(_guttman, cells, weights, numba.int64, axes, numba.float64, out)

@@ -1,4 +1,4 @@
-"""A picture of ranks."""
+"""The plot of the ranks that PageRank found."""
 
 from typing import Any
 
@@ -13,8 +13,7 @@ MOST_BARS = 25
 def draw(
     path: _plots.PathLike, ids: NDArray[Any], ranks: NDArray[Any], top: NDArray[Any], links: int
 ) -> None:
-    """The top pages, and beside them all ranks in order."""
-
+    """Draw a bar for each of the pages ``top``, and beside them all ranks in descending order."""
     figure = _plots.figure(11, 6)
     bars, curve = figure.subplots(1, 2)
     figure.suptitle(f"PageRank of {len(ids):,} pages with {links:,} links")
@@ -23,8 +22,8 @@ def draw(
         range(len(top)), [_plots.label(str(page)) for page in ids[top].tolist()], parse_math=False
     )
     bars.set(xlabel="rank", ylim=(len(top) - 0.4, -0.6))
-    falling = -np.sort(-ranks[ranks > 0])
-    places = np.unique(np.geomspace(1, len(falling), 2000).round().astype(int))
-    curve.loglog(places, falling[places - 1], marker="." if len(places) < 100 else "")
+    descending = -np.sort(-ranks[ranks > 0])
+    positions = np.unique(np.geomspace(1, len(descending), 2000).round().astype(int))
+    curve.loglog(positions, descending[positions - 1], marker="." if len(positions) < 100 else "")
     curve.set(xlabel="place", ylabel="rank")
     _plots.save(figure, path)

@@ -1,4 +1,4 @@
-"""What the text jobs share: text as bytes, counts in order, and a picture of those."""
+"""What the text jobs have in common: their result, putting it in order, and its bar chart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,29 +11,46 @@ import mpimr
 from mpimr._runs import run_starts
 from mpimr.apps import _plots
 
-_MOST_BARS = 30
+_MAX_BARS = 30
 
 
 @dataclass(frozen=True, eq=False)
 class WordCounts:
-    """What ``wordcount`` and ``string_match`` counted."""
+    """The words that `wordcount` counted, or the lines that `string_match` found.
+
+    Attributes
+    ----------
+    words : ndarray of str, of shape (n,)
+        The distinct words, from the commonest down. Those with equal counts are in the order of their code
+        points.
+    counts : ndarray of int64, of shape (n,)
+        How often each occurs.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     result = mpimr.apps.wordcount(mr, mr.cache(["b a", "c b"]))
+    >>> dict(zip(result.words.tolist(), result.counts.tolist()))
+    {'b': 2, 'a': 1, 'c': 1}
+    """
 
     words: NDArray[Any]
-    """The distinct words, by count downwards, and then by code point."""
     counts: NDArray[np.int64]
 
 
 def ranked(words: list[str], counts: ArrayLike) -> WordCounts:
-    """Put words in order. The counts of one that is repeated are added."""
+    """Return words from the commonest down. The counts of a word that is listed twice are added."""
     order = np.array(sorted(range(len(words)), key=words.__getitem__), np.intp)
     texts = text_array(words)[order]
-    firsts = run_starts(texts)
-    totals = np.add.reduceat(np.asarray(counts, np.int64)[order], firsts)
+    starts = run_starts(texts)
+    totals = np.add.reduceat(np.asarray(counts, np.int64)[order], starts)
     order = (-totals).argsort(kind="stable")
-    return WordCounts(texts[firsts[order]], totals[order])
+    return WordCounts(texts[starts[order]], totals[order])
 
 
 def as_utf8(text: Any, job: str) -> bytes:
+    """Return a partition of text as bytes. An error names ``job``."""
     if isinstance(text, str):
         return text.encode(errors="replace")
     if not isinstance(text, bytes):
@@ -46,10 +63,10 @@ def text_array(texts: Sequence[str]) -> NDArray[Any]:
 
 
 def draw(path: _plots.PathLike, result: WordCounts, title: str, unit: str) -> None:
-    """A bar for each of the commonest words."""
+    """Draw a bar for each of the commonest words."""
     from matplotlib.ticker import MaxNLocator
 
-    words, counts = result.words[:_MOST_BARS].tolist(), result.counts[:_MOST_BARS]
+    words, counts = result.words[:_MAX_BARS].tolist(), result.counts[:_MAX_BARS]
     figure = _plots.figure(8, 1.6 + 0.22 * len(words))
     axes = figure.subplots()
     axes.bar_label(axes.barh(range(len(words)), counts), [f"{count:,}" for count in counts], padding=3)

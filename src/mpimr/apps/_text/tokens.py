@@ -1,4 +1,8 @@
-"""Finding the words of a text, as arrays of keys."""
+"""The tokeniser of word count: it finds the words of a UTF-8 text, and gives them as arrays of keys.
+
+Runs of ASCII letters are scanned eight bytes at a time, packed into one integer (see ``swar``). Any other
+character is looked up in a table of *classes*: letter, combining mark, apostrophe or other.
+"""
 
 import unicodedata
 from collections.abc import Iterator
@@ -13,111 +17,142 @@ from mpimr._jit import array, compile_kernel, helper
 from mpimr.apps._text import swar
 
 _UNKNOWN, _OTHER, _LETTER, _MARK, _APOSTROPHE = range(5)
-_BATCH = 1 << 14  # words, which stay in the cache until they are counted
+_BATCH_WORDS = 1 << 14  # few enough to stay in the CPU's cache until they are counted
 
 
 def words(text: bytes, ascii: bool) -> Iterator[tuple[Any, int]]:
-    """Yield ``(word, 1)`` in UTF-8, whole arrays of them where they are short. Only A to Z are lowered."""
+    """Yield ``(words, 1)``, where ``words`` is an array of words of up to 16 or 64 bytes, or one longer word.
+
+    Only A to Z are put in lower case. Each array is overwritten by the next batch.
+    """
     encoded = text + swar.PADDING
-    data, classes, at = np.frombuffer(encoded, np.uint8), _classes(ascii), 0
-    short, long = np.empty((_BATCH, 2), np.uint64), np.empty((_BATCH // 4, 8), np.uint64)
-    spans = np.empty((_BATCH // 16, 2), np.int64)
-    while at < len(encoded) - len(swar.PADDING):
-        at, shorts, longs, others, unknown = _kernel()(data, at, classes, ascii, short, long, spans)
-        yield short[:shorts].view("S16").ravel(), 1
-        if longs:
-            yield long[:longs].view("S64").ravel(), 1
-        for start, stop in spans[:others].tolist():
+    data, classes, position = np.frombuffer(encoded, np.uint8), _class_table(ascii), 0
+    short_keys = np.empty((_BATCH_WORDS, 2), np.uint64)
+    long_keys = np.empty((_BATCH_WORDS // 4, 8), np.uint64)
+    spans = np.empty((_BATCH_WORDS // 16, 2), np.int64)
+    while position < len(encoded) - len(swar.PADDING):
+        position, short_count, long_count, span_count, unknown = _kernel()(
+            data, position, classes, ascii, short_keys, long_keys, spans
+        )
+        yield short_keys[:short_count].view("S16").ravel(), 1
+        if long_count:
+            yield long_keys[:long_count].view("S64").ravel(), 1
+        for start, stop in spans[:span_count].tolist():
             yield encoded[start:stop].lower(), 1
         if unknown >= 0:
             _classify(classes, unknown)
 
 
 @cache
-def _classes(ascii: bool) -> NDArray[np.uint8]:
-    """The class of each code point. Listing all would take longer than most jobs, so they are learnt."""
+def _class_table(ascii: bool) -> NDArray[np.uint8]:
+    """Return the class of each code point.
+
+    Classifying them all would take longer than most jobs, so they start as unknown, until one is met.
+    """
     classes = np.full(0x110000, _OTHER, np.uint8) if ascii else np.zeros(0x110000, np.uint8)
     classes[ord("'")] = _APOSTROPHE
     return classes
 
 
-def _classify(classes: NDArray[np.uint8], point: int) -> None:
-    for neighbour in range(point & ~255, (point | 255) + 1):
+def _classify(classes: NDArray[np.uint8], code_point: int) -> None:
+    """Fill in the classes of the 256 code points around one."""
+    for neighbour in range(code_point & ~255, (code_point | 255) + 1):
         category = unicodedata.category(character := chr(neighbour))[0]
         kind = {"L": _LETTER, "M": _MARK}.get(category, _OTHER)
         classes[neighbour] = _APOSTROPHE if character in "'\N{RIGHT SINGLE QUOTATION MARK}" else kind
 
 
 @helper
-def _letters(word: Any) -> Any:
-    return swar.between(word | swar.ONES * np.uint64(32), ord("a"), ord("z"))
+def _ascii_letters(packed: Any) -> Any:
+    """Return the mask of the bytes that are ASCII letters."""
+    return swar.between(packed | swar.ONES * np.uint64(32), ord("a"), ord("z"))
 
 
 @helper
-def _lowered(text: Any, at: int, count: int) -> Any:
-    word = swar.leading(swar.load(text, at), count)
-    return word | swar.between(word, ord("A"), ord("Z")) >> np.uint64(2)
+def _lowered(text: Any, position: int, count: int) -> Any:
+    """Return up to eight of the ``count`` bytes at ``position``, with A to Z in lower case."""
+    packed = swar.leading(swar.load(text, position), count)
+    return packed | swar.between(packed, ord("A"), ord("Z")) >> np.uint64(2)
 
 
 @helper
-def _decode(text: Any, at: int) -> tuple[Any, Any]:
-    """The code point at ``at``, and its length."""
-    lead = np.int64(text[at])
+def _decode(text: Any, position: int) -> tuple[Any, Any]:
+    """Return the code point at ``position``, and its length in bytes."""
+    lead = np.int64(text[position])
     size = 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
-    point = lead if size == 1 else lead & (0x7F >> size)
+    code_point = lead if size == 1 else lead & (0x7F >> size)
     for step in range(1, size):
-        point = point << 6 | text[at + step] & 0x3F
-    return min(point, 0x10FFFF), size  # bytes that are not UTF-8 must not lead outside the classes
+        code_point = code_point << 6 | text[position + step] & 0x3F
+    return min(code_point, 0x10FFFF), size  # bytes that are not UTF-8 must not lead outside the classes
 
 
-def _scan(text: Any, at: int, classes: Any, ascii: bool, short: Any, long: Any, spans: Any) -> Any:
-    """Fill the three outputs. Stop when one is full, or before a word with a code point of unknown class."""
-    end, shorts, longs, others = len(text) - len(swar.PADDING), 0, 0, 0
-    while at < end and shorts < len(short) and longs < len(long) and others < len(spans):
-        word = swar.load(text, at)
-        skipped = swar.first_selected(_letters(word) | word & swar.TOP_BITS)
-        at += skipped
+def _scan(
+    text: Any, position: int, classes: Any, ascii: bool, short_keys: Any, long_keys: Any, spans: Any
+) -> Any:
+    """Write the words from ``position`` on to ``short_keys`` and ``long_keys``, or their bounds to ``spans``.
+
+    Stop when one of those is full, or before a word with a code point of unknown class. Return the position
+    to go on from, the numbers of rows that were filled, and that code point or -1.
+    """
+    end, short_count, long_count, span_count = len(text) - len(swar.PADDING), 0, 0, 0
+    while (
+        position < end
+        and short_count < len(short_keys)
+        and long_count < len(long_keys)
+        and span_count < len(spans)
+    ):
+        packed = swar.load(text, position)
+        skipped = swar.first_selected(_ascii_letters(packed) | packed & swar.TOP_BITS)
+        position += skipped
         if skipped == 8:
             continue
-        start = at
+        start = position
         while True:
-            run = swar.first_selected(~_letters(swar.load(text, at)) & swar.TOP_BITS)
-            at += run
+            run = swar.first_selected(~_ascii_letters(swar.load(text, position)) & swar.TOP_BITS)
+            position += run
             if run == 8:
                 continue
-            byte = text[np.uint64(at)]
+            byte = text[np.uint64(position)]
             if byte < 0x80 and byte != ord("'"):
                 break
-            point, size = _decode(text, at)
-            kind = classes[point]
-            if kind == _APOSTROPHE and at > start:  # inner, if a letter follows
-                point, _ = _decode(text, at + size)
-                follows = classes[point] if point >= 0x80 else _LETTER if 97 <= point | 32 <= 122 else _OTHER
-                kind = _LETTER if ascii else _OTHER if follows > _LETTER else follows
+            code_point, size = _decode(text, position)
+            kind = classes[code_point]
+            if kind == _APOSTROPHE and position > start:  # part of the word if a letter follows
+                code_point, _ = _decode(text, position + size)
+                if code_point >= 0x80:
+                    follows = classes[code_point]
+                else:
+                    follows = _LETTER if ord("a") <= code_point | 32 <= ord("z") else _OTHER
+                if ascii:
+                    kind = _LETTER
+                elif follows > _LETTER:
+                    kind = _OTHER
+                else:
+                    kind = follows  # a letter, or unknown so far
             if kind == _UNKNOWN:
-                return start, shorts, longs, others, point
-            if kind == _LETTER or (kind == _MARK and at > start):
-                at += size
+                return start, short_count, long_count, span_count, code_point
+            if kind == _LETTER or (kind == _MARK and position > start):
+                position += size
             else:
-                if at == start:
-                    at = start = at + size
+                if position == start:
+                    position = start = position + size
                 break
-        length = at - start
+        length = position - start
         if length <= 16:
-            row = np.uint64(shorts)
-            short[row, 0], short[row, 1] = (
+            row = np.uint64(short_count)
+            short_keys[row, 0], short_keys[row, 1] = (
                 _lowered(text, start, length),
                 _lowered(text, start + 8, length - 8),
             )
-            shorts += length > 0
+            short_count += length > 0
         elif length <= 64:
             for part in range(8):
-                long[longs, part] = _lowered(text, start + 8 * part, length - 8 * part)
-            longs += 1
+                long_keys[long_count, part] = _lowered(text, start + 8 * part, length - 8 * part)
+            long_count += 1
         else:
-            spans[others, 0], spans[others, 1] = start, at
-            others += 1
-    return at, shorts, longs, others, -1
+            spans[span_count, 0], spans[span_count, 1] = start, position
+            span_count += 1
+    return position, short_count, long_count, span_count, -1
 
 
 @cache

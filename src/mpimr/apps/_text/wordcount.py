@@ -1,4 +1,4 @@
-"""``mpimr.apps.wordcount``."""
+"""Word count: tasks emit each word with a 1, and a shuffle adds those up."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -16,11 +16,41 @@ from mpimr.apps._text.counts import WordCounts, as_utf8, draw, ranked
 def wordcount(
     mr: "mpimr.Driver", text: Any, *, ascii: bool = False, plot: _plots.PathLike | None = None
 ) -> WordCounts:
-    """Count the words of ``text``: paths, a reader from ``mpimr.io.text``, or a ``Dataset`` of strings.
+    """Count the words of some text.
 
-    A word is a letter followed by letters, combining marks, and apostrophes that a letter follows. It is
-    put in lower case, and a typographic apostrophe counts as a plain one. With ``ascii``, a word is
-    ``[A-Za-z][A-Za-z']*``. ``plot`` names a picture to draw. Raises ``InputError``.
+    A word is a letter followed by letters, combining marks, and apostrophes that a letter follows. It is put
+    in lower case, and a typographic apostrophe counts as a plain one.
+
+    Parameters
+    ----------
+    mr : Driver
+        The driver of the run.
+    text : path, list of paths, reader or Dataset
+        Text files, a reader from `mpimr.io.text`, or a `Dataset` whose partitions are strings.
+    ascii : bool, default False
+        Take a word to be ``[A-Za-z][A-Za-z']*`` instead.
+    plot : path, optional
+        A picture to draw of the commonest words: ``.png``, ``.pdf``, ``.svg`` or ``.jpg``.
+
+    Returns
+    -------
+    WordCounts
+        The distinct words and their counts, from the commonest down.
+
+    Raises
+    ------
+    InputError
+        If a file cannot be read or decoded, or a partition is not text.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> import mpimr
+    >>> _ = Path("hamlet.txt").write_text("To be, or not to be")
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     result = mpimr.apps.wordcount(mr, "hamlet.txt")
+    >>> result.words.tolist(), result.counts.tolist()
+    (['be', 'to', 'not', 'or'], [2, 2, 1, 1])
     """
     _plots.check(plot)
     data = one_pass(mr, text, partial(mpimr.io.text, as_bytes=True))
@@ -35,13 +65,16 @@ def wordcount(
 
 
 def _words(text: Any, ascii: bool) -> Iterator[tuple[Any, int]]:
-    from mpimr.apps._text import tokens  # which loads numba, and the driver has no use for that
+    from mpimr.apps._text import tokens  # loads numba, which the driver never needs
 
     return tokens.words(as_utf8(text, "wordcount"), ascii)
 
 
 def _in_lower_case(spellings: dict[bytes, int]) -> tuple[str, NDArray[np.int64]]:
-    """Unicode's rules for case need the whole word, so they are applied last, once to each spelling."""
+    """Return a reducer's words in lower case, each on a line, and their counts.
+
+    Unicode's rules for case need the whole word, so they are applied last, once to each spelling.
+    """
     lines = b"\n".join([*spellings, b""]).decode(errors="replace")
     counts = np.fromiter(spellings.values(), np.int64, len(spellings))
     return lines.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"), counts
