@@ -1,4 +1,4 @@
-"""The data tool and partition files. Ranks pose as hosts, each with a data root of its own."""
+"""``mpimr data`` and partition files. Ranks act as different hosts, each with a data root of its own."""
 
 import os
 from collections import Counter
@@ -18,6 +18,7 @@ HOSTS = "abbcd"  # by rank: the driver's host has no worker, and b has two
 
 @pytest.fixture
 def roots(tmp_path, world, monkeypatch):
+    """Give each rank a host and that host's data root, and return the folder of all the roots."""
     folder, host = Path(world.bcast(str(tmp_path))), HOSTS[world.rank]
     monkeypatch.setenv("MPIMR_HOST", host)
     monkeypatch.setenv("MPIMR_DATA_ROOT", str(folder / "hosts" / host))
@@ -32,6 +33,7 @@ def put(mr, source, folder="in", replicas=2, force=False, output=None):
 
 
 def contents(folder):
+    """The bytes of each file below ``folder``, by name, without mpimr's own metadata."""
     paths = (path for path in folder.rglob("*") if path.is_file() and ".mpimr" not in path.parts)
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
@@ -42,16 +44,18 @@ def test_put_and_collect(drive, roots, write, tmp_path):
         rng = np.random.default_rng(0)
         for number, size in enumerate([0, 100_000, 100_000, *[5000] * 10]):
             write(rng.bytes(size), f"source/part {number % 2}/{number}")
-        given = contents(tmp_path / "source")
+        originals = contents(tmp_path / "source")
         put(mr, tmp_path / "source", replicas=2)
-        held = [contents(roots / host / "in") for host in "abcd"]
-        assert Counter(item for own in held for item in own.items()) == dict.fromkeys(given.items(), 2)
-        assert [sum(map(len, own.values())) for own in held] == [125_000] * 4
+        stored = [contents(roots / host / "in") for host in "abcd"]
+        assert Counter(item for files in stored for item in files.items()) == dict.fromkeys(
+            originals.items(), 2
+        )
+        assert [sum(map(len, files.values())) for files in stored] == [125_000] * 4
         put(mr, tmp_path / "source", "all/of it", replicas=None)
-        assert [contents(roots / host / "all/of it") for host in "abcd"] == [given] * 4
+        assert [contents(roots / host / "all/of it") for host in "abcd"] == [originals] * 4
         for _ in range(2):
             staging.main(mr, "collect", None, "in", destination=tmp_path / "back")
-            assert contents(tmp_path / "back") == given
+            assert contents(tmp_path / "back") == originals
         assert not list(roots.glob("*/.mpimr/incoming*"))
         with pytest.raises(mpimr.InputError, match="--replicas 5 needs that many hosts"):
             put(mr, tmp_path / "source", replicas=5)
@@ -70,7 +74,7 @@ def test_tasks_run_where_their_files_are(drive, roots, write, tmp_path, schedule
         links, text = link_pairs(tmp_path / "source"), b"\n".join(contents(tmp_path / "source").values())
         (tmp_path / "source").rename(tmp_path / "gone")
 
-        def place(_):
+        def locate(_):
             return mpimr.task().source.startswith(os.environ["MPIMR_DATA_ROOT"]), os.environ["MPIMR_HOST"]
 
         table, lines, files = (
@@ -78,8 +82,8 @@ def test_tasks_run_where_their_files_are(drive, roots, write, tmp_path, schedule
             for reader, count in ((mpimr.io.table, 20), (mpimr.io.text, 30), (mpimr.io.files, None))
         )
         for data in table, lines, files:
-            at_home, hosts = zip(*data.map(place), strict=True)
-            assert all(at_home)
+            is_local, hosts = zip(*data.map(locate), strict=True)
+            assert all(is_local)
             assert schedule == "dynamic" or set(hosts) == set("bcd")
         assert np.concatenate(table.collect()).tolist() == rows.tolist()
         counted = mpimr.apps.wordcount(mr, listing)
@@ -115,20 +119,22 @@ def test_a_file_that_no_worker_can_reach(drive, roots, write, tmp_path):
             mr.cache(mpimr.io.text(tmp_path / "in.pf"))
 
 
-def test_a_changed_copy_is_noticed_and_mended(drive, roots, write, tmp_path, capsys):
+def test_a_changed_copy_is_noticed_and_replaced(drive, roots, write, tmp_path):
     @drive
     def main(mr):
         source, listing = write("sound", "a.txt"), tmp_path / "in.pf"
         put(mr, source)
         (roots / "a/in/a.txt").write_text("found")
-        assert staging.main(mr, "partition-file", None, "in", output=listing)["files"][0]["hosts"] == ["b"]
-        assert "in/a.txt on a has changed" in capsys.readouterr().err
+        with pytest.warns(mpimr.MpimrWarning, match=r"in/a\.txt on a has changed"):
+            summary = staging.main(mr, "partition-file", None, "in", output=listing)
+        assert summary["files"] == [{"name": "a.txt", "hosts": ["b"]}]
         (roots / "b/in/a.txt").write_text("found")
-        with pytest.raises(mpimr.InputError, match="no sound copy is left"):
+        with pytest.raises(mpimr.InputError, match="no intact copy is left"):
             staging.main(mr, "partition-file", None, "in", output=listing)
-        staging.main(mr, "collect", None, "in", destination=tmp_path / "back")
+        with pytest.warns(mpimr.MpimrWarning) as warnings:
+            staging.main(mr, "collect", None, "in", destination=tmp_path / "back")
         assert contents(tmp_path / "back") == {"a.txt": b"found"}
-        assert "in/a.txt on b has changed" in capsys.readouterr().err
+        assert any("in/a.txt on b has changed" in str(warning.message) for warning in warnings)
         with pytest.raises(mpimr.InputError, match="or has changed it; --force"):
             put(mr, source)
         put(mr, source, force=True)
@@ -147,9 +153,9 @@ def test_a_changed_copy_is_noticed_and_mended(drive, roots, write, tmp_path, cap
 def test_a_copy_that_is_damaged_on_the_way(drive, roots, write, monkeypatch):
     from mpimr.staging import put as module
 
-    parts = module._parts
+    chunks = module._chunks
     monkeypatch.setattr(
-        module, "_parts", lambda *file: (p._replace(data=p.data.upper()) for p in parts(*file))
+        module, "_chunks", lambda *file: (chunk._replace(data=chunk.data.upper()) for chunk in chunks(*file))
     )
 
     @drive

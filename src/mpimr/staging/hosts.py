@@ -7,70 +7,85 @@ from typing import Any
 
 import mpimr
 from mpimr.io.nodes import NodePath, this_host
-from mpimr.staging.root import Copy, Folder, check_name, on_this_disk
+from mpimr.staging.root import FileCopy, StagedFolder, check_name, errors_naming_host
 
 # Transfers move about this much in a round.
 ROUND_BYTES = 32 << 20
+CHUNK_OVERHEAD_BYTES = 1000  # counted for each chunk, so that a round of tiny files is bounded too
 
 
-class Hosts:
-    """A worker acts for each host; the driver does for its own, if no worker is there."""
+class HostGroup:
+    """All the hosts of a run, on which it calls steps: methods of the ``StagedFolder`` of one name.
+
+    One worker acts for each host. The driver acts for its own host, if no worker is there.
+    """
 
     def __init__(self, mr: "mpimr.Driver", root: str | None, folder: str) -> None:
-        self.note = mr.note
+        self.note, self.warn = mr.note, mr.warn
         self.folder = check_name(folder)
-        self._remote = sorted(set(mr.hosts))
-        self.names = sorted({*self._remote, this_host()})
-        self._agents = mr.cache([NodePath(((host, "/"),)) for host in self._remote], quiet=True)
-        self._place = root, self.folder, secrets.token_hex(8)
-        self.all(Folder.exists)  # so that one host's refusal comes before another's change
+        self._worker_hosts = sorted(set(mr.hosts))
+        self.names = sorted({*self._worker_hosts, this_host()})
+        # A partition whose path is on one host only is always placed there.
+        self._one_per_host = mr.cache([NodePath(((host, "/"),)) for host in self._worker_hosts], quiet=True)
+        self._folder_arguments = root, self.folder, secrets.token_hex(8)
+        self.on_all(StagedFolder.exists)  # so that a bad root is refused before any host is changed
 
-    def all(self, step: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-        """Return ``step(folder, *arguments)`` by host."""
-        results = self._agents.map(partial(_act, self._place, step), arguments)
-        return self._with_own(results, step, arguments)
+    def on_all(self, step: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """Call ``step(folder, *arguments)`` on every host, and return the results by host."""
+        results = self._one_per_host.map(partial(_run_step, self._folder_arguments, step), arguments)
+        return self._add_driver_result(results, step, arguments)
 
-    def each(self, step: Callable[..., Any], lists: Mapping[str, list[Any]]) -> dict[str, Any]:
-        """The same, with a list for each host as the argument."""
-        items = [(lists.get(host, []),) for host in self._remote]
-        results = self._agents.map(partial(_act, self._place, step), scatter=items)
-        return self._with_own(results, step, (lists.get(this_host(), []),))
+    def on_each(self, step: Callable[..., Any], lists: Mapping[str, list[Any]]) -> dict[str, Any]:
+        """Call ``step(folder, lists[host])`` on every host, and return the results by host."""
+        items = [(lists.get(host, []),) for host in self._worker_hosts]
+        results = self._one_per_host.map(partial(_run_step, self._folder_arguments, step), scatter=items)
+        return self._add_driver_result(results, step, (lists.get(this_host(), []),))
 
-    def here(self) -> Folder:
-        """The folder on the driver's host."""
-        return Folder(*self._place)
+    def on_driver(self) -> StagedFolder:
+        """Return the folder on the driver's host."""
+        return StagedFolder(*self._folder_arguments)
 
     def require_folder(self) -> None:
-        if not any(self.all(Folder.exists).values()):
+        if not any(self.on_all(StagedFolder.exists).values()):
             raise mpimr.InputError(f"{self.folder}: no such folder on {', '.join(self.names)}")
 
-    def versions(self, sound_only: bool) -> list[tuple[str, dict[str, Copy]]]:
-        """Each file's name, with its copies by host. Files of one name that differ are listed apart."""
-        self.require_folder()
-        alike: dict[tuple[str, str], dict[str, Copy]] = {}
-        damaged = []
-        for host, files in self.all(Folder.survey).items():
-            for name, copy in files.items():
-                if copy.damaged:
-                    damaged.append((host, name, copy.recorded))
-                if not (copy.damaged and sound_only):
-                    alike.setdefault((name, copy.checksum), {})[host] = copy
-        for host, name, recorded in damaged:
-            problem = f"{self.folder}/{name} on {host} has changed since it was put"
-            if sound_only and (name, recorded) not in alike:
-                raise mpimr.InputError(f"{problem}, and no sound copy is left; put it again with --force")
-            self.note(f"warning: {problem}" + ", and is left out; put it again with --force" * sound_only)
-        if not alike:
-            raise mpimr.InputError(f"{self.folder}: the folder holds no files on any host")
-        return [(name, copies) for (name, _), copies in sorted(alike.items(), key=lambda item: item[0][0])]
+    def versions(self, intact_only: bool) -> list[tuple[str, dict[str, FileCopy]]]:
+        """Return each file's name, with its copies by host. Files of one name that differ are listed apart.
 
-    def _with_own(self, results: list[Any], step: Callable[..., Any], arguments: Any) -> dict[str, Any]:
-        by_host = dict(zip(self._remote, results, strict=True))
+        A copy that was modified after it was put gives a warning. With ``intact_only`` it is left out, and it
+        is an error if no intact copy remains.
+        """
+        self.require_folder()
+        by_content: dict[tuple[str, str], dict[str, FileCopy]] = {}
+        modified = []
+        for host, files in self.on_all(StagedFolder.list_files).items():
+            for name, copy in files.items():
+                if copy.is_modified:
+                    modified.append((host, name, copy.recorded_checksum))
+                if not (copy.is_modified and intact_only):
+                    by_content.setdefault((name, copy.checksum), {})[host] = copy
+        for host, name, recorded_checksum in modified:
+            problem = f"{self.folder}/{name} on {host} has changed since it was put"
+            if intact_only and (name, recorded_checksum) not in by_content:
+                raise mpimr.InputError(f"{problem}, and no intact copy is left; put it again with --force")
+            self.warn(f"{problem}, and is left out; put it again with --force" if intact_only else problem)
+        if not by_content:
+            raise mpimr.InputError(f"{self.folder}: the folder holds no files on any host")
+        return [
+            (name, copies) for (name, _), copies in sorted(by_content.items(), key=lambda item: item[0][0])
+        ]
+
+    def _add_driver_result(
+        self, results: list[Any], step: Callable[..., Any], arguments: Any
+    ) -> dict[str, Any]:
+        by_host = dict(zip(self._worker_hosts, results, strict=True))
         if this_host() not in by_host:
-            by_host[this_host()] = _act(self._place, step, None, arguments)
+            by_host[this_host()] = _run_step(self._folder_arguments, step, None, arguments)
         return dict(sorted(by_host.items()))
 
 
-def _act(place: tuple[str | None, str, str], step: Callable[..., Any], _: Any, arguments: Any) -> Any:
-    with on_this_disk():
-        return step(Folder(*place), *arguments)
+def _run_step(
+    folder_arguments: tuple[str | None, str, str], step: Callable[..., Any], _: Any, arguments: Any
+) -> Any:
+    with errors_naming_host():
+        return step(StagedFolder(*folder_arguments), *arguments)
