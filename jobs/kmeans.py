@@ -8,9 +8,10 @@ import mpimr
 
 
 def assign(points, centers):
-    middle = centers.mean(axis=0)  # dot products lose digits far from the origin
-    offsets = centers - middle
-    nearest = ((offsets**2).sum(axis=1) - 2 * (points - middle) @ offsets.T).argmin(axis=1)
+    """For each center, the sum of the points that are nearest to it, and their number."""
+    origin = centers.mean(axis=0)  # dot products lose digits far from the origin
+    offsets = centers - origin
+    nearest = ((offsets**2).sum(axis=1) - 2 * (points - origin) @ offsets.T).argmin(axis=1)
     sums = np.column_stack([np.bincount(nearest, column, len(centers)) for column in points.T])
     return sums, np.bincount(nearest, minlength=len(centers))
 

@@ -1,7 +1,7 @@
 """Logistic regression by SciPy's L-BFGS: python jobs/lbfgs.py data/outcomes.csv recovered saved
 
-SciPy owns the loop, so mpimr saves what it is told in each call. Run again with the same folder, the
-job answers those calls from there, and goes on from where it was stopped.
+SciPy runs the loop, so mpimr cannot save its state. It saves the result of each call of the objective
+instead, in the folder `saved`. A second run replays those results, and goes on from where the first stopped.
 """
 
 import sys
@@ -15,7 +15,7 @@ import mpimr
 def loss_and_gradient(partition, weights):
     features, outcomes = partition
     scores = weights[0] + features @ weights[1:]
-    errors = 0.5 + 0.5 * np.tanh(scores / 2) - outcomes
+    errors = 0.5 + 0.5 * np.tanh(scores / 2) - outcomes  # the logistic function, without overflow
     return (np.logaddexp(0, scores) - outcomes * scores).sum(), np.append(errors.sum(), errors @ features)
 
 

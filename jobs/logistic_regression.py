@@ -13,9 +13,10 @@ def with_intercept(partition):
 
 
 def derivatives(partition, weights):
+    """The gradient and the Hessian of the negative log-likelihood, over one partition."""
     features, outcomes = partition
-    chance = 0.5 + 0.5 * np.tanh(features @ weights / 2)  # the logistic function, without overflow
-    return features.T @ (chance - outcomes), (features.T * (chance * (1 - chance))) @ features
+    probability = 0.5 + 0.5 * np.tanh(features @ weights / 2)  # the logistic function, without overflow
+    return features.T @ (probability - outcomes), (features.T * (probability * (1 - probability))) @ features
 
 
 def main(mr):

@@ -16,9 +16,10 @@ def count_links_out(links, pages):
     return np.bincount(links[0], minlength=pages)
 
 
-def follow_links(links, shares):
+def follow_links(links, contributions):
+    """What each page receives: the sum of rank / out-degree over the pages that link to it."""
     sources, targets = links
-    return np.bincount(targets, shares[sources], len(shares))
+    return np.bincount(targets, contributions[sources], len(contributions))
 
 
 def main(mr):
@@ -28,7 +29,7 @@ def main(mr):
 
     def step(ranks):
         received = links.fold(follow_links, broadcast=ranks / np.maximum(degrees, 1))
-        dangling = ranks[degrees == 0].sum()
+        dangling = ranks[degrees == 0].sum()  # the rank of pages without links goes to all pages alike
         return DAMPING * (received + dangling / pages) + (1 - DAMPING) / pages
 
     start = np.full(pages, 1 / pages)

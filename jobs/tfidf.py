@@ -1,4 +1,4 @@
-"""The words that mark each document, by TF-IDF: python jobs/tfidf.py docs/*.md
+"""The most distinctive words of each document, by TF-IDF: python jobs/tfidf.py docs/*.md
 
 Three shuffles in a row. The first two leave their results on the workers.
 """
@@ -24,21 +24,22 @@ def by_word(counts):
 
 def by_document(postings, documents):
     for word, counts in postings.items():
-        rarity = math.log(documents / len(counts))
+        idf = math.log(documents / len(counts))  # the inverse document frequency
         for document, count in counts:
-            yield document, (word, count, rarity)
+            yield document, (word, count, idf)
 
 
-def best(document, terms):
+def top_words(document, terms):
+    """The five words with the highest TF-IDF, as (-score, word)."""
     length = sum(count for _, count, _ in terms)
-    return heapq.nsmallest(5, ((-count / length * rarity, word) for word, count, rarity in terms))
+    return heapq.nsmallest(5, ((-count / length * idf, word) for word, count, idf in terms))
 
 
 def main(mr):
     text = mr.cache(mpimr.io.text(sys.argv[1:]), resident=False)
     counts = text.map_reduce(occurrences, mpimr.SUM, keep=True)
     postings = counts.map_reduce(by_word, None, keep=True)
-    for document, terms in sorted(postings.map_reduce(by_document, best, len(text.sources)).items()):
+    for document, terms in sorted(postings.map_reduce(by_document, top_words, len(text.sources)).items()):
         for score, word in terms:
             print(f"{document}\t{word}\t{abs(score):.6g}")
 
