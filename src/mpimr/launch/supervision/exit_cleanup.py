@@ -11,8 +11,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
 from mpimr.launch.supervision.fork_guard import guard_forks
-from mpimr.launch.supervision.orphan_killer import OrphanKiller
-from mpimr.launch.supervision.processes import adopt_orphans, descendants, flush_output, kill_descendants
+from mpimr.launch.supervision.orphan_killer import OrphanKiller, marked_processes
+from mpimr.launch.supervision.processes import (
+    adopt_orphans,
+    descendants,
+    flush_output,
+    kill_all,
+    kill_descendants,
+    live_status,
+)
 
 if TYPE_CHECKING:
     import psutil
@@ -33,7 +40,7 @@ class ExitCleanup:
         self._old_threads = set(threading.enumerate())
         self._old_children = _live_descendants()
         self._orphan_killer = None if world is None else OrphanKiller(world)
-        adopt_orphans()
+        self._adopts_orphans = adopt_orphans()
         guard_forks()
 
     def __enter__(self) -> Self:
@@ -45,8 +52,7 @@ class ExitCleanup:
 
     def clear(self) -> None:
         """Kill the new processes now, and do not let the new threads hold up the script's end."""
-        if self._new_children():
-            kill_descendants(spare=self._old_children)
+        kill_all(self._new_children)
         if threads := self._new_threads():
             _abandon_at_exit(threads, [], lambda: True)
 
@@ -66,7 +72,10 @@ class ExitCleanup:
 
     def _new_children(self) -> "list[psutil.Process]":
         self._stop_orphan_killer()  # which is a child too
-        return [child for child in _live_descendants() if child not in self._old_children]
+        children = [child for child in _live_descendants() if child not in self._old_children]
+        if self._orphan_killer is not None and not self._adopts_orphans:  # a daemon has left this tree
+            children += marked_processes({self._orphan_killer.mark})
+        return children
 
     def _new_threads(self) -> list[threading.Thread]:
         return [thread for thread in set(threading.enumerate()) - self._old_threads if not thread.daemon]
@@ -98,7 +107,7 @@ def _abandon_at_exit(
 
     def kill_children() -> None:
         if children and condition():
-            kill_descendants(spare=[child for child in descendants() if child not in children])
+            kill_all(lambda: [child for child in children if child.is_running() and live_status(child.pid)])
 
     def watch() -> None:
         while not _is_joining_threads(main_thread):

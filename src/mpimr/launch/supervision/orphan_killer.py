@@ -10,12 +10,15 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from mpimr.launch.environment import RANK_MARK
-from mpimr.launch.supervision.processes import live_status, start_detached
+from mpimr.launch.supervision.processes import kill_all, live_status, start_detached
 
 if TYPE_CHECKING:
+    import psutil
+
     from mpimr.comm.world import World
 
 _POLL_SECONDS = 0.5
@@ -25,13 +28,13 @@ class OrphanKiller:
     """A rank's handle on the orphan killer. All ranks create theirs together; a host's first starts it."""
 
     def __init__(self, world: "World") -> None:
-        mark = os.urandom(16).hex()
-        marks = world.by_local_pid(mark)
+        self.mark = os.urandom(16).hex()
+        marks = world.by_local_pid(self.mark)
         self._process = None
         if next(iter(marks)) == os.getpid():
             arguments = [f"{pid}={mark}" for pid, mark in marks.items()]
             self._process = start_detached("supervision.orphan_killer", arguments, silent=True)
-        os.environ[RANK_MARK] = mark
+        os.environ[RANK_MARK] = self.mark
 
     def stop(self) -> None:
         """Call this when the run is over."""
@@ -51,14 +54,16 @@ def main() -> None:
             with suppress(OSError):  # the group is empty, or the rank had none of its own
                 os.killpg(pid, signal.SIGKILL)
         if dead:
-            _kill_marked({marks.pop(pid) for pid in dead})
+            kill_all(partial(marked_processes, {marks.pop(pid) for pid in dead}))
 
 
-def _kill_marked(marks: set[str]) -> None:
+def marked_processes(marks: set[str]) -> "list[psutil.Process]":
+    """The processes on this host that have inherited one of ``marks``."""
     import psutil
 
-    for _ in range(3):  # one may be starting another
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get(RANK_MARK) in marks:
-                    process.kill()
+    marked = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(RANK_MARK) in marks:
+                marked.append(process)
+    return marked

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,10 +75,11 @@ def flush_output() -> None:
             stream.flush()
 
 
-def adopt_orphans(adopt: bool = True) -> None:
-    """On Linux, keep descendants in this process's tree even if they daemonise."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
+def adopt_orphans(adopt: bool = True) -> bool:
+    """Keep descendants in this process's tree even if they daemonise. False where that cannot be done."""
+    return (
+        sys.platform == "linux" and ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0) == 0
+    )
 
 
 def live_status(pid: int) -> str | None:
@@ -103,15 +104,16 @@ def descendants() -> "list[psutil.Process]":
     return []
 
 
-def kill_descendants(spare: "Collection[psutil.Process]" = ()) -> None:
-    """Kill all descendants but those in ``spare``. This repeats, because one may be starting another."""
-    import psutil
+def kill_descendants() -> None:
+    kill_all(descendants)
 
+
+def kill_all(find: "Callable[[], list[psutil.Process]]") -> None:
+    """Kill the processes that ``find`` lists, until it lists none: one may be starting another."""
     deadline = time.monotonic() + _MAX_KILL_SECONDS
-    while time.monotonic() < deadline:
-        victims = [process for process in descendants() if process not in spare]
-        if not victims:
-            return
+    while (victims := find()) and time.monotonic() < deadline:
+        import psutil
+
         for victim in victims:
             with suppress(psutil.Error):
                 victim.kill()
