@@ -20,7 +20,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-plain test-launches test-inside test-ranks test-mpich
 .PHONY: test-lowest test-versions test-aarch64
-.PHONY: test-cluster test-install lint docs bench clean
+.PHONY: test-cluster test-install campaign lint docs bench clean
 
 install: $(VENV)/.base
 
@@ -80,6 +80,12 @@ test-cluster: $(VENV)/.test
 # A wheel and a git URL, each with each MPI. ONLY=wheel-openmpi picks one.
 test-install: $(VENV)/.test
 	$(BIN)/python -m pytest tests/install -k "$(ONLY)"
+
+# RUNS jobs, each struck by a fault. Campaigns can run side by side; give each its own range of seeds.
+RUNS ?= 39
+SEED ?= 0
+campaign: $(VENV)/.test
+	$(BIN)/python tests/campaign.py $(RUNS) $(SEED) --only "$(ONLY)"
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,11 +1,23 @@
+import itertools
+
 import pytest
-from campaign import JOBS, Campaign
+from campaign import CASES, JOBS, Campaign
 
 
 @pytest.mark.ranks
-@pytest.mark.parametrize("job", JOBS)
-def test_a_short_fault_campaign(tmp_path, job):
+@pytest.mark.parametrize(
+    ("job", "case"),
+    [
+        ("kmeans", ("worker", "KILL")),
+        ("pagerank", ("worker", "exit 1")),
+        ("mds", ("driver", "segfault")),
+        ("wordcount", ("worker", "C exit")),
+    ],
+)
+def test_a_short_fault_campaign(tmp_path, job, case):
+    schedule = enumerate(zip(itertools.cycle(JOBS), CASES * len(JOBS)))
+    seed = next(seed for seed, scheduled in schedule if scheduled == (job, case))
     campaign = Campaign(tmp_path)
-    campaign.run(list(JOBS).index(job))
+    campaign.run(seed)
     assert list(campaign.undisturbed) == [job]
-    assert campaign.tally["recovered"] + campaign.tally["relaunch"] >= 1
+    assert campaign.tally[case]["recovered"] + campaign.tally[case]["relaunched"] == 1
