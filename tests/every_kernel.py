@@ -17,7 +17,7 @@ from mpimr import _jit
 ROOT = Path(__file__).parents[1]
 TESTS = {
     "apps/test_anneal.py": ["test_it_ends_in_k_means_as_good_as_many_starts", "test_few_distinct_points"],
-    "apps/test_histogram.py": ["test_formats_and_arrays", "test_a_large_bitmap_is_counted_where_it_lies"],
+    "apps/test_histogram.py": ["test_formats_and_arrays", "test_a_large_bitmap_is_counted_in_place"],
     "apps/test_kmeans_kernels.py": [
         "test_shortcuts_never_change_a_label",
         "test_data_far_from_the_origin_clusters_as_near_it",
