@@ -13,5 +13,5 @@
 # Submit it from mpimr's repository, or set JOBS to the folder that has alu_pipeline.py.
 set -euo pipefail
 
-exec mpimr batch --launcher "${LAUNCHER:-mpiexec}" -- \
+exec mpimr batch --launcher "${LAUNCHER:-auto}" -- \
     run --checkpoint "checkpoints/$SLURM_JOB_ID" --fault-tolerant "${JOBS:-jobs}/alu_pipeline.py" "$@"

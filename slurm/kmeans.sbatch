@@ -12,8 +12,8 @@
 #   sbatch --ntasks=65 slurm/kmeans.sbatch points.csv -k 100 -o clusters.h5
 #
 # Submit it from a shell in which the cluster's MPI is loaded and mpimr's environment is active.
-# LAUNCHER=srun starts the ranks without mpiexec.
+# The ranks are started by mpiexec, or by srun if there is none. LAUNCHER=srun chooses srun.
 set -euo pipefail
 
-exec mpimr batch --launcher "${LAUNCHER:-mpiexec}" -- \
+exec mpimr batch --launcher "${LAUNCHER:-auto}" -- \
     kmeans --checkpoint "checkpoints/$SLURM_JOB_ID" --fault-tolerant "$@"

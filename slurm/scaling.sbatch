@@ -8,5 +8,5 @@
 #   sbatch --ntasks=257 --exclusive slurm/scaling.sbatch kmeans points.npy -k 100 --tol 0 --max-iter 50
 set -euo pipefail
 
-exec mpimr batch --launcher "${LAUNCHER:-mpiexec}" -- \
+exec mpimr batch --launcher "${LAUNCHER:-auto}" -- \
     bench scaling --output "scaling-$SLURM_JOB_ID.json" --plot "scaling-$SLURM_JOB_ID.png" "$@"

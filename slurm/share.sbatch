@@ -8,5 +8,5 @@
 #   sbatch --nodes=17 --ntasks=17 --exclusive slurm/share.sbatch --size large
 set -euo pipefail
 
-exec mpimr batch --launcher "${LAUNCHER:-mpiexec}" -- \
+exec mpimr batch --launcher "${LAUNCHER:-auto}" -- \
     bench share --output "share-$SLURM_JOB_ID.json" --plot "share-$SLURM_JOB_ID.png" "$@"

@@ -12,7 +12,7 @@ set -euo pipefail
 
 source=$1 job=$2 folder="job-$SLURM_JOB_ID"
 shift 2
-on_nodes() { mpimr batch --launcher "${LAUNCHER:-mpiexec}" -- "$@"; }
+on_nodes() { mpimr batch --launcher "${LAUNCHER:-auto}" -- "$@"; }
 
 trap 'on_nodes data rmdir "$folder"; rm -f "$folder.pf"' EXIT
 on_nodes data put "$source" "$folder" --replicas $((SLURM_JOB_NUM_NODES > 1 ? 2 : 1)) -o "$folder.pf"

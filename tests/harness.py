@@ -21,6 +21,7 @@ MPIMR = [sys.executable, "-m", "mpimr"]
 
 
 def launcher(ranks):
+    """The words by which a user starts that many ranks by hand."""
     return [mpiexec.find(), "-n", str(ranks)]
 
 
@@ -50,6 +51,7 @@ class Command:
     err = property(lambda self: self._text(1))
 
     def survivors(self):
+        """The processes of this command that are still alive."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
@@ -90,6 +92,7 @@ class Command:
 
 
 def succeed(*words, **options):
+    """Run a command to its end, and check that its status is 0."""
     done = Command(*words, **options).finish()
     assert done.status == 0, done.out + done.err
     return done

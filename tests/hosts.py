@@ -23,10 +23,13 @@ host=$1; shift
 exec ip netns exec "$host" unshare --uts --ipc sh -c \\
     "hostname $host; mount -t tmpfs tmpfs /dev/shm; mount --bind /run/$host /run/disk; $*"
 """
+# The hosts are one machine. Ranks must yield its cores, and must not reach other hosts through its memory.
+SHARED_HARDWARE = {"OMPI_MCA_mpi_yield_when_idle": "1", "FI_PROVIDER": "tcp", "UCX_TLS": "self,tcp"}
 PRIVATELY = ["unshare", "--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
 def possible():
+    """Whether this machine has the tools and the rights to make hosts."""
     tools = all(map(shutil.which, ["unshare", "ip", "tc"]))
     return tools and subprocess.run([*PRIVATELY, "true"], capture_output=True).returncode == 0
 
@@ -48,13 +51,8 @@ def build(count, rate):
         "ip link set lo up; ip link add eth0 address 02:00:00:00:00:fe type bridge",
         f"ip address add {NET}.254/24 dev eth0; ip link set eth0 up",
     )
-    for number, name in enumerate(names):
-        shell(
-            f"mkdir /run/{name}; ip netns add {name}",
-            f"ip link add {name} type veth peer name eth0 netns {name}",
-            f"ip link set {name} master eth0 up; ip -n {name} address add {NET}.{number + 1}/24 dev eth0",
-            f"ip -n {name} link set eth0 up; ip -n {name} link set lo up",
-        )
+    for name in names:
+        power_on(name)
         if rate:
             limit = f"root tbf rate {rate} burst 128kb latency 50ms"
             shell(f"tc qdisc add dev {name} {limit}; tc -n {name} qdisc add dev eth0 {limit}")
@@ -62,13 +60,22 @@ def build(count, rate):
 
 
 def settings(agent):
-    """Both libraries' variables. Each host thinks that the cores are its own, and must yield them."""
-    chosen = {"pml": "ob1", "btl": "self,tcp,sm", "osc": "^ucx", "mpi_yield_when_idle": "1"}
-    own = {"PRTE_MCA_plm_ssh_agent": agent, "PRTE_MCA_plm_ssh_no_tree_spawn": "1"}
-    own |= {"HYDRA_LAUNCHER": "ssh", "HYDRA_LAUNCHER_EXEC": agent, "HYDRA_IFACE": "eth0"}
-    own |= {"FI_PROVIDER": "tcp", "UCX_TLS": "self,tcp", "MPIMR_DATA_ROOT": "/run/disk/data"}
-    return (
-        mpiexec.settings(one_host=False) | own | {f"OMPI_MCA_{name}": value for name, value in chosen.items()}
+    """The variables by which each MPI library reaches the hosts: through ``agent``, and over TCP."""
+    open_mpi = {"PRTE_MCA_plm_ssh_agent": agent, "PRTE_MCA_plm_ssh_no_tree_spawn": "1"}
+    open_mpi |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp,sm", "OMPI_MCA_osc": "^ucx"}
+    mpich = {"HYDRA_LAUNCHER": "ssh", "HYDRA_LAUNCHER_EXEC": agent, "HYDRA_IFACE": "eth0"}
+    intel = {"I_MPI_HYDRA_BOOTSTRAP": "ssh", "I_MPI_HYDRA_BOOTSTRAP_EXEC": agent, "I_MPI_HYDRA_IFACE": "eth0"}
+    return SHARED_HARDWARE | open_mpi | mpich | intel | {"MPIMR_DATA_ROOT": "/run/disk/data"}
+
+
+def power_on(name):
+    """Put a host on the network, with nothing running. After ``power_off``, its disk is as it was."""
+    number = int(name.removeprefix("host")) + 1
+    shell(
+        f"mkdir -p /run/{name}; ip netns add {name}; ip link delete {name} 2>/dev/null || true",
+        f"ip link add {name} type veth peer name eth0 address 02:00:00:00:00:{number:02x} netns {name}",
+        f"ip link set {name} master eth0 up; ip -n {name} address add {NET}.{number}/24 dev eth0",
+        f"ip -n {name} link set eth0 up; ip -n {name} link set lo up",
     )
 
 
@@ -87,11 +94,13 @@ def main():
     if os.getpid() != 1:
         os.execvp(PRIVATELY[0], [*PRIVATELY, sys.executable, *sys.argv])
     names = build(given.hosts, given.rate)
-    ranks = [] if given.login else [mpiexec.find(), "-host", ",".join(names), "-n", str(len(names))]
+    variables, ranks = os.environ | settings("/run/ssh"), []
+    if not given.login:  # a launcher that is run by hand needs what mpimr would otherwise arrange
+        variables |= mpiexec.settings(one_host=False)
+        ranks = [mpiexec.find(), "-host", ",".join(names), "-n", str(len(names))]
     # Open MPI names its folders by process id, and those start again from 1 here.
     with tempfile.TemporaryDirectory(prefix="hosts-", ignore_cleanup_errors=True) as private:
-        variables = os.environ | settings("/run/ssh") | {"TMPDIR": private}
-        command = subprocess.Popen([*ranks, *given.command], env=variables)
+        command = subprocess.Popen([*ranks, *given.command], env=variables | {"TMPDIR": private})
         while (ended := os.wait())[0] != command.pid:  # as the first process here, it must reap the orphans
             pass
     return os.waitstatus_to_exitcode(ended[1])

@@ -3,7 +3,7 @@
 import shlex
 
 import pytest
-from harness import MPIMR, Command, succeed
+from harness import MPIMR, ROOT, Command, succeed
 
 
 def test_every_argument_is_quoted():
@@ -28,9 +28,38 @@ def test_every_argument_is_quoted():
         (["--comment=a\nrm x", "--", "pca", "a.csv"], "control character"),
         (["--", "pca", "a.csv", "--round-timeout", "soon"], "must be a time"),
         (["--", "absent.py"], "no such file"),
+        (["--exclusive", str(ROOT / "slurm" / "kmeans.sbatch"), "--", "doctor"], "no option of sbatch"),
     ],
 )
 def test_mistakes_are_found_before_the_queue(words, cause):
     done = Command(*MPIMR, "submit", "--dry-run", *words).finish()
     assert (done.status, done.out) == (2, "")
     assert cause in done.err
+
+
+@pytest.mark.parametrize(
+    ("command", "right_form"),
+    [(["submit", "--dry-run", "-n", 65, "--"], "mpimr submit ... -- run"), (["run"], "mpimr run")],
+)
+def test_options_that_go_to_the_script_are_pointed_out(write, tmp_path, command, right_form):
+    write("parsed_here = ['--trace']", "job.py")
+    arguments = "in.csv", "--checkpoint", "saved", "--trace", "x", "--fault-tolerant", "--threads=2"
+    warning = succeed(*MPIMR, *command, "job.py", *arguments, cwd=tmp_path).err
+    assert warning.startswith("mpimr: warning: what follows job.py goes to that script")
+    assert warning.endswith(f"{right_form} --checkpoint saved --fault-tolerant --threads=2 job.py ...\n")
+
+
+@pytest.mark.parametrize("array", [[], ["--array=0-3"]])
+def test_the_right_form_is_warned_of_only_in_an_array(write, array):
+    words = "submit", "--dry-run", *array, "--", "run", "--checkpoint", "saved", write("", "job.py"), "in.csv"
+    warning = succeed(*MPIMR, *words).err
+    assert "share the checkpoint saved" in warning if array else warning == ""
+
+
+def test_srun_is_told_the_cpus_of_a_task(write, tmp_path):
+    """The test cluster binds no tasks, so it cannot show what SLURM 22.05 does without the option."""
+    write('#!/bin/sh\necho "$@"\n', "srun").chmod(0o755)
+    job = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "3", "SLURM_CPUS_PER_TASK": "4", "SLURM_MPI_TYPE": "pmix"}
+    words = "batch", "--launcher", "srun", "--", "doctor"
+    done = Command(*MPIMR, *words, env=job | {"PATH": str(tmp_path)}, cwd=tmp_path).finish()
+    assert " -n 3 --cpus-per-task=4 " in done.out

@@ -3,14 +3,13 @@
 from pathlib import Path
 
 import h5py
-import hosts
 import numpy as np
 from harness import MPIMR, Command, launcher, succeed
 
 NAMES = "host0,host1,host2"
 
 
-def test_a_job_outlives_one_of_the_hosts_that_hold_its_data(tmp_path, wait_for):
+def test_a_job_outlives_one_of_the_hosts_that_hold_its_data(tmp_path, wait_for, power_off):
     (tmp_path / "in").mkdir()
     for number in range(6):
         np.save(tmp_path / "in" / f"{number}.npy", np.random.default_rng(number).normal(size=(30_000, 6)))
@@ -25,7 +24,7 @@ def test_a_job_outlives_one_of_the_hosts_that_hold_its_data(tmp_path, wait_for):
     tolerant = "--hosts", NAMES, "--fault-tolerant", "--checkpoint", "saved", "--checkpoint-every", 5
     job = Command(*MPIMR, "kmeans", "in.pf", *options, *tolerant, "-o", "found.h5", cwd=tmp_path)
     wait_for((tmp_path / "saved" / "checkpoint.h5").exists, "the first checkpoint")
-    hosts.power_off("host1")
+    power_off("host1")
     assert job.finish().status == 0, job.err
     assert "going on without host1, which" in job.err or "recovered" in job.err
     with h5py.File(tmp_path / "expected.h5") as expected, h5py.File(tmp_path / "found.h5") as found:

@@ -1,4 +1,4 @@
-"""The hardware and the software that a measurement was made on."""
+"""Describing a host's hardware and software, for the reports of benchmarks."""
 
 import os
 import platform
@@ -15,7 +15,7 @@ from mpimr.comm.world import library
 
 
 def describe() -> dict[str, Any]:
-    """This host. Call it on a rank: it loads MPI."""
+    """Return this host's processor, memory, system and versions. It loads MPI, so call it on a rank."""
     processor = platform.processor() or platform.machine()
     with suppress(OSError):
         found = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
@@ -32,7 +32,10 @@ def describe() -> dict[str, Any]:
 
 
 def allowed_core_ids() -> set[tuple[str, int]]:
-    """The cores that this process may use. Containers with names of their own can share a machine."""
+    """Return the cores that this process may use, each as a machine and a number.
+
+    A machine is identified by its boot id, since containers with different host names can share one.
+    """
     machine = socket.gethostname()
     with suppress(OSError):
         machine = Path("/proc/sys/kernel/random/boot_id").read_text()

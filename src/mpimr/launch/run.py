@@ -6,19 +6,20 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from mpimr.launch import environment, status_file
 from mpimr.launch.job import Job, Result
-from mpimr.launch.settings import resolve_settings
+from mpimr.launch.settings import RecoveryMethod, ShareScheme, resolve_settings
 
 if TYPE_CHECKING:
     from mpimr.api.driver import Driver
 
-_runs_in_progress: list[None] = []
-_stand_ins: list[Callable[..., Any]] = []
-_resumable_runs = itertools.count(1)  # of a script that was given one folder for all
-_traced_runs = itertools.count(1)
+_runs_in_progress = 0
+_interceptors: list[Callable[..., Any]] = []
+# The environment names one checkpoint directory and one trace file for all the runs of a script.
+_checkpoint_numbers = itertools.count(1)
+_trace_numbers = itertools.count(1)
 
 
 def run(
@@ -26,7 +27,7 @@ def run(
     *,
     workers: int | None = None,
     comm: Any = None,
-    share: Literal["master", "worker"] | None = None,
+    share: ShareScheme | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     fault_tolerant: bool = False,
     reproducible: bool = False,
@@ -35,6 +36,7 @@ def run(
     memory: int | str | None = None,
     pool_size: int | str | None = None,
     checkpoint_every: int | str | None = None,
+    recovery: RecoveryMethod | None = None,
     relaunches: int | None = None,
     round_timeout: float | str | None = None,
     threads: int | None = None,
@@ -42,51 +44,107 @@ def run(
 ) -> Result | None:
     """Call ``main(driver)`` on rank 0, with the other ranks as its workers, and return its result.
 
-    Under ``mpiexec`` or ``srun``, or with an mpi4py ``comm``, every rank must call this; it returns
-    ``None`` on the workers. From plain Python it starts ``workers`` + 1 ranks on this machine, by default
-    a worker for each usable core; or rank 0 here and workers on ``hosts``, such as ``["a:4", "b:4"]``.
-    ``workers=0``, or a world of one rank, runs everything in this process. ``quiet`` silences progress
-    and notes. With ``threads``, each worker runs that many tasks at a time. ``trace`` names a ``.json``
-    file for a timeline of every rank.
+    From plain Python, this starts the ranks and waits for them. Under ``mpiexec`` or ``srun``, or with
+    ``comm``, the ranks exist already, and every one of them must call it. Each keyword but ``comm`` has
+    a default in the environment, such as ``MPIMR_WORKERS`` or ``MPIMR_FAULT_TOLERANT=1``.
 
-    ``memory``, such as ``"200MB"``, is what a shuffle may hold on each worker before it spills to disk.
-    With ``share`` the driver reads the input, and task data moves through one-sided windows that the
-    ``"master"`` or each ``"worker"`` owns. ``pool_size`` bounds each of a worker's pools.
+    Parameters
+    ----------
+    main : callable
+        The program. It takes a `Driver`, through which it gives work to the workers.
+    workers : int, optional
+        The number of workers to start on this machine, by default one for each usable core. With 0,
+        everything runs in this process, without MPI. Under a launcher, the workers are the ranks that it
+        started, less the driver, and any other number but 0 gives a warning. A world of one rank runs
+        everything in that rank.
+    comm : mpi4py.MPI.Intracomm, optional
+        The ranks to use, in place of all that were launched.
+    share : {"master", "worker"}, optional
+        A share scheme: the driver reads the input, and task data moves through one-sided MPI windows that
+        the driver (``"master"``) or each worker owns. By default, workers read their own input.
+    checkpoint : str or path, optional
+        A directory in which loops save their state, and from which they resume.
+    fault_tolerant : bool, default False
+        Go on without a worker that dies or, where that is not possible, start the ranks again.
+    reproducible : bool, default False
+        Make results the same to the bit on any number of workers.
+    quiet : bool, default False
+        Show no progress, notes or warnings.
+    hosts : str or sequence of str, optional
+        Hosts on which to start the workers, each with their number, such as ``["a:4", "b:4"]``. Rank 0
+        runs on this machine. Give either this or ``workers``.
+    memory : int or str, optional
+        What a shuffle may hold on each worker before it spills to disk, in bytes or such as ``"200MB"``.
+        The default is a quarter of each rank's part of its host's memory.
+    pool_size : int or str, optional
+        With ``share``, the size of each of a worker's pools, by default 64 MiB.
+    checkpoint_every : int or str, optional
+        The number of iterations between checkpoints, or a time such as ``"5m"``; by default 10 seconds.
+    recovery : {"in-place", "relaunch"}, optional
+        How a ``fault_tolerant`` run recovers. In place, the remaining workers take over at once; that
+        needs Open MPI 5, and may put messages between hosts on TCP. So by default, a run on several hosts
+        that have a faster network, such as InfiniBand, recovers by relaunch.
+    relaunches : int, default 3
+        The most times that a ``fault_tolerant`` run is started again.
+    round_timeout : float or str, optional
+        A round that lasts longer, in seconds or such as ``"10m"``, counts as the loss of a rank.
+    threads : int, optional
+        The number of tasks that each worker runs at a time. The default is 1. For ranks launched in a SLURM
+        job it is ``--cpus-per-task``, unless ``OMP_NUM_THREADS`` or the like gives those CPUs to BLAS.
+    trace : str or path, optional
+        A ``.json`` file to which to write a timeline of every rank.
 
-    ``checkpoint`` is a folder in which loops save their state, and from which they resume.
-    ``checkpoint_every`` is a number of iterations, or a time such as ``"5m"``. A ``fault_tolerant`` run
-    goes on without a worker that dies or, where it cannot, is started again, at most ``relaunches`` times.
-    A round that lasts more than ``round_timeout`` seconds counts as a lost rank. ``reproducible`` makes
-    results the same to the bit on any number of workers.
+    Returns
+    -------
+    object or None
+        What ``main`` returned. Under a launcher, ``None`` on all ranks but rank 0.
 
-    All but ``comm`` have a default in the environment, such as ``$MPIMR_WORKERS``. Raises
-    what ``main`` raises, and ``LaunchError`` if the ranks cannot start or one of them is lost for good.
+    Raises
+    ------
+    InputError
+        If a setting is not valid.
+    LaunchError
+        If the ranks cannot start, or one of them is lost for good.
+    Exception
+        Whatever ``main`` raises, such as a `TaskError` for a task that failed.
+
+    See Also
+    --------
+    start : Workers that last until they are closed, for notebooks and prompts.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> def main(mr):
+    ...     return mr.cache([1, 2, 3]).fold(lambda x: x * x)
+    >>> print(mpimr.run(main, workers=0))
+    14
     """
-    given = locals()
+    arguments = locals()
     if not callable(main):
         raise TypeError(f"run takes a function of the driver, not {main!r}")
-    if _stand_ins:
-        stand_in = _stand_ins.pop()
+    if _interceptors:
+        interceptor = _interceptors.pop()  # so that its own call of run is not intercepted
         try:
-            return stand_in(**given)  # type: ignore[no-any-return]
+            return interceptor(**arguments)  # type: ignore[no-any-return]
         finally:
-            _stand_ins.append(stand_in)
-    settings = resolve_settings(given)
+            _interceptors.append(interceptor)
+    settings = resolve_settings(arguments)
     refuse_nesting("mpimr.run")
-    if checkpoint is None and settings.checkpoint is not None and (number := next(_resumable_runs)) > 1:
+    if checkpoint is None and settings.checkpoint is not None and (number := next(_checkpoint_numbers)) > 1:
         settings = replace(settings, checkpoint=os.path.join(settings.checkpoint, f"run-{number}"))
-    if trace is None and settings.trace is not None and (number := next(_traced_runs)) > 1:
-        stem, ending = os.path.splitext(settings.trace)
-        settings = replace(settings, trace=f"{stem}-{number}{ending}")
+    if trace is None and settings.trace is not None and (number := next(_trace_numbers)) > 1:
+        stem, suffix = os.path.splitext(settings.trace)
+        settings = replace(settings, trace=f"{stem}-{number}{suffix}")
     job = Job(main, settings.quiet, terminal_columns(), settings)
-    with status_file.writer().of_a_run(settings):
+    with status_file.writer().recording_run(settings):
         if comm is not None or environment.is_rank():
             from mpimr.launch.ranks.bootstrap import join_world
             from mpimr.launch.ranks.driver_main import run_on_ranks
 
             with inside_run():
                 return run_on_ranks(job, join_world(comm), settings.workers)
-        if settings.workers == 0 and hosts is None:
+        if settings.workers == 0:
             from mpimr.launch.ranks.driver_main import run_in_process
 
             with inside_run():
@@ -97,33 +155,37 @@ def run(
 
 
 @contextmanager
-def intercepting_run(stand_in: Callable[..., Any]) -> Iterator[None]:
-    """Have calls of ``run`` go to ``stand_in``, which may itself call it."""
-    _stand_ins.append(stand_in)
+def intercepting_run(interceptor: Callable[..., Any]) -> Iterator[None]:
+    """Send calls of ``run`` to ``interceptor``, with all arguments by keyword. It may itself call ``run``."""
+    _interceptors.append(interceptor)
     try:
         yield
     finally:
-        _stand_ins.pop()
+        _interceptors.pop()
 
 
-def refuse_nesting(call: str) -> None:
+def refuse_nesting(function_name: str) -> None:
+    """Raise ``RuntimeError`` if this process is taking part in a run."""
     if _runs_in_progress:
         raise RuntimeError(
-            f"{call} was called inside another run; in a module that the ranks import, "
+            f"{function_name} was called inside another run; in a module that the ranks import, "
             'put the call under `if __name__ == "__main__":`'
         )
 
 
 @contextmanager
 def inside_run() -> Iterator[None]:
-    _runs_in_progress.append(None)
+    """Mark this process as taking part in a run, for ``refuse_nesting``."""
+    global _runs_in_progress
+    _runs_in_progress += 1
     try:
         yield
     finally:
-        _runs_in_progress.pop()
+        _runs_in_progress -= 1
 
 
 def terminal_columns() -> int | None:
+    """Return the width of the terminal for progress bars, or ``None`` if standard error is a log."""
     if sys.stderr is None or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         return None
     try:

@@ -1,4 +1,4 @@
-"""Runs on several numbers of workers, one after the other, also within one launch."""
+"""Running on some of the launched workers, so that a benchmark can try several numbers in one launch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from mpimr.launch.run import run
 
 
 def run_on_first(main: Callable[[Any], Result], workers: int, **options: Any) -> Result | None:
-    """Like ``run``, but under a launcher only ``workers`` of the workers take part. All must call this."""
+    """Like ``run``, but under a launcher only the first ``workers`` take part. Every rank must call this."""
     if not environment.is_rank():
         return run(main, workers=workers, **options)
     from mpimr.launch.ranks.bootstrap import join_world
@@ -20,12 +20,15 @@ def run_on_first(main: Callable[[Any], Result], workers: int, **options: Any) ->
 
 
 def launched_workers(wanted: list[int]) -> int | None:
-    """The workers that a launcher has started, if any has. Raises ``InputError`` if they are too few."""
+    """Return the number of workers that a launcher started, or ``None`` without a launcher.
+
+    Raises ``InputError`` if one of the ``wanted`` numbers is larger.
+    """
     if not environment.is_rank():
         return None
     from mpimr.launch.ranks.bootstrap import join_world
 
-    workers, most = join_world().size - 1, max(wanted, default=1)
-    if workers < most:
-        raise InputError(f"{most} workers need {most + 1} ranks, but {workers + 1} were launched")
+    workers, needed = join_world().size - 1, max(wanted, default=1)
+    if workers < needed:
+        raise InputError(f"{needed} workers need {needed + 1} ranks, but {workers + 1} were launched")
     return workers

@@ -1,8 +1,11 @@
-"""Keeping ranks out of each other's way: one thread each, and a core each where cores are short."""
+"""Keeping ranks from competing for CPUs: one BLAS thread each, and CPUs of their own where that helps."""
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from mpimr.launch.environment import cpus_per_rank
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -13,8 +16,13 @@ _THREAD_VARIABLES = (
 )
 
 
+def user_chose_threads() -> bool:
+    """Whether the user has given BLAS or OpenMP more than one thread."""
+    return any(os.environ.get(name, "") not in ("", "1") for name in _THREAD_VARIABLES)
+
+
 def thread_settings() -> dict[str, str]:
-    """The variables that hold BLAS and OpenMP to one thread; none if the user has set any."""
+    """Return the variables that limit BLAS and OpenMP to one thread; none if the user has set any."""
     if any(os.environ.get(name) for name in _THREAD_VARIABLES):
         return {}
     return dict.fromkeys(_THREAD_VARIABLES, "1")
@@ -22,7 +30,7 @@ def thread_settings() -> dict[str, str]:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Limit the libraries that are loaded already, and those that tasks will load."""
+    """Limit to one thread the libraries that are loaded already, and those that tasks will load."""
     settings = thread_settings()
     with ExitStack() as stack:
         if settings:
@@ -36,24 +44,42 @@ def one_thread() -> Iterator[None]:
 
 
 @contextmanager
-def own_core(rank: int, allowed: dict[int, frozenset[int]], threads: int) -> Iterator[None]:
-    """Pin a worker if this host has as many workers as cores, and the driver too.
-
-    Left alone, the kernel sees a waiting driver as busy, and is content to give it a core of its own
-    while two workers share one. ``allowed`` has the cores of each rank on the host. A rank that the
-    launcher has bound, or that was given threads, is not touched.
-    """
-    cores = allowed[rank]
-    workers = sorted(other for other in allowed if other != 0)
-    crowded = (
-        0 in allowed and len(workers) == len(cores) and all(other == cores for other in allowed.values())
-    )
-    threaded = threads > 1 or any(os.environ.get(name, "1") != "1" for name in _THREAD_VARIABLES)
-    if rank == 0 or not crowded or threaded or not hasattr(os, "sched_setaffinity"):
+def pinned(rank: int, allowed: dict[int, frozenset[int]], threads: int) -> Iterator[None]:
+    """Bind this rank to the CPUs that ``cpus_to_pin`` chooses, if it chooses any."""
+    cpus = cpus_to_pin(rank, allowed, threads)
+    if cpus is None or not hasattr(os, "sched_setaffinity"):
         yield
         return
-    os.sched_setaffinity(0, {sorted(cores)[workers.index(rank)]})
+    os.sched_setaffinity(0, cpus)
     try:
         yield
     finally:
-        os.sched_setaffinity(0, cores)
+        os.sched_setaffinity(0, allowed[rank])
+
+
+def cpus_to_pin(rank: int, allowed: dict[int, frozenset[int]], threads: int) -> list[int] | None:
+    """Choose CPUs for a worker, given the CPUs that each rank on its host is ``allowed``.
+
+    The driver is never bound, nor are ranks that their launcher has bound. A worker is bound in two cases:
+
+    - The CPUs are exactly those of SLURM's tasks on this host. It gets one task's CPUs, as under ``srun``.
+    - There is a single-threaded worker for each CPU, and the driver too. The kernel takes a waiting driver
+      for busy, and might give it a CPU of its own while two workers share one.
+    """
+    cpus, ranks = allowed[rank], sorted(allowed)
+    if rank == 0 or any(others != cpus for others in allowed.values()):
+        return None
+    if (count := cpus_per_rank()) and len(cpus) == count * len(ranks):
+        first = ranks.index(rank) * count
+        return sorted(cpus, key=_core_and_cpu)[first : first + count]
+    if 0 in ranks and len(ranks) == len(cpus) + 1 and threads == 1 and not user_chose_threads():
+        return [sorted(cpus)[ranks.index(rank) - 1]]
+    return None
+
+
+def _core_and_cpu(cpu: int) -> tuple[int, int]:
+    """A sort key that puts the hyperthreads of a core side by side."""
+    with suppress(OSError):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text()
+        return int(siblings.replace("-", ",").split(",")[0]), cpu
+    return cpu, cpu

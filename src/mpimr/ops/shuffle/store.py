@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 from mpimr._errors import DiskError
+from mpimr._resources import spill_directory
 from mpimr.io.nodes import this_host
 from mpimr.ops.shuffle.segments import Label, Segment
 from mpimr.serialize.envelope import empty_buffer
@@ -82,7 +83,7 @@ class Store:
 
 
 def _folder() -> str:
-    return os.environ.get("MPIMR_SPILL_DIR") or tempfile.gettempdir()
+    return spill_directory()
 
 
 @contextmanager
