@@ -6,7 +6,7 @@ from contextlib import suppress
 import h5py
 import numpy as np
 import pytest
-from harness import MPIMR, ROOT, Command, launcher, succeed
+from harness import MPIMR, PYTHON, ROOT, Command, launcher, succeed
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import sklearn_lloyd
 
@@ -124,3 +124,11 @@ def test_a_full_disk_is_one_line():
     assert done.status != 0
     assert done.err.startswith("mpimr: cannot write: [Errno 28]")
     assert "Traceback" not in done.err
+
+
+def test_the_process_that_starts_ranks_loads_one_command_and_no_numpy():
+    code = "import sys; from mpimr.cli import app; app(standalone_mode=False); print(*sys.modules)"
+    modules = succeed(*PYTHON, "-c", code, "pca", SAMPLE, "-w", 1).out.splitlines()[-1].split()
+    commands = [name for name in modules if name.startswith(("mpimr.cli.apps.", "mpimr.cli.bench"))]
+    assert commands == ["mpimr.cli.apps.pca"]
+    assert "numpy" not in modules
