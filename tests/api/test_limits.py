@@ -30,7 +30,7 @@ CASES = {
     ),
     "swg": (
         lambda mr, at: apps.swg(mr, dict.fromkeys(range(3000), "A" * 9000)),
-        "3,000 sequences would need 36 MB .* -o",
+        "3,000 sequences would need 36 MB .* with output",
     ),
     "mds": (
         lambda mr, at: apps.mds(mr, np.zeros((3000, 2)), points=True),

@@ -1,3 +1,5 @@
+"""Deterministic annealing, against known clusters and the best of many runs of k-means."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal

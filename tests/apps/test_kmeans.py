@@ -102,3 +102,41 @@ def test_fewer_rows_than_workers_or_partitions(drive):
         result = mpimr.apps.kmeans(mr, mr.cache(np.array([[0.0, 0], [0, 1], [9, 9]]), partitions=8), 2)
         assert sorted(result.centers.tolist()) == [[0, 0.5], [9, 9]]
         assert result.inertia == 0.5
+
+
+@pytest.mark.filterwarnings("error::mpimr.MpimrWarning")
+@pytest.mark.parametrize("scale", [1, 1e-30])
+def test_given_centers_label_fewer_points_than_there_are_centers(drive, tmp_path, scale):
+    centers = blobs(9, 2, 3)
+    points = (centers[[7, 2, 7]] + 0.01) * scale
+
+    @drive
+    def main(mr):
+        for rows in points, points[:1]:
+            distances = np.square(rows[:, None] - centers).sum(axis=2)
+            data = mr.cache(rows, quiet=True)
+            result = mpimr.apps.kmeans(mr, data, 9, init=centers, max_iter=0, plot=tmp_path / "labels.png")
+            assert_array_equal(result.labels, distances.argmin(axis=1))
+            assert_array_equal(result.centers, centers)
+            assert result.inertia == pytest.approx(distances.min(axis=1).sum())
+        for options in {"init": centers, "max_iter": 1}, {"max_iter": 0}:
+            with pytest.raises(mpimr.InputError, match="k = 9 is more than the number of rows, 1"):
+                mpimr.apps.kmeans(mr, data, 9, **options)
+
+
+TABLE_WITH_GAPS = "x,y\n0,0\n,1\n1,1\n50,50\n2,\n51,51\n0,1\n"
+
+
+@pytest.mark.parametrize("job", ["kmeans", "anneal"])
+def test_rows_match_the_labels_to_the_input(drive, write, job):
+    cluster = getattr(mpimr.apps, job)
+
+    @drive
+    def main(mr):
+        table = mpimr.io.table(write(TABLE_WITH_GAPS), drop_missing=True)
+        for load in None, np.sqrt:
+            result = cluster(mr, mr.cache(table, load, partitions=2), 2)
+            assert result.rows.tolist() == [0, 2, 3, 5, 6]
+            assert result.rows[result.labels != result.labels[0]].tolist() == [3, 5]
+        assert cluster(mr, mr.cache(table, lambda rows: rows[1:], partitions=2), 2).rows is None
+        assert cluster(mr, np.eye(3), 2).rows is None

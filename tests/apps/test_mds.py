@@ -117,7 +117,7 @@ def test_duplicates_and_tiny_inputs(drive):
             assert_allclose(pairwise(mds(mr, pairwise(points)).coordinates), pairwise(points), atol=1e-6)
 
 
-def test_faults_name_the_cell(drive, write, capsys):
+def test_faults_name_the_cell(drive, write):
     @drive
     def main(mr):
         def changed(row, column, value):
@@ -126,10 +126,9 @@ def test_faults_name_the_cell(drive, write, capsys):
             return distances
 
         nearly = changed(30, 2, pairwise(POINTS)[30, 2] + 2e-4)
-        assert mds(mr, nearly, partitions=4).stress == pytest.approx(
-            mds(mr, (nearly + nearly.T) / 2).stress, rel=1e-9
-        )
-        assert "not quite symmetric, by up to 0.0002" in capsys.readouterr().err
+        with pytest.warns(mpimr.MpimrWarning, match="not quite symmetric, by up to 0.0002"):
+            averaged = mds(mr, nearly, partitions=4)
+        assert averaged.stress == pytest.approx(mds(mr, (nearly + nearly.T) / 2).stress, rel=1e-9)
         alone = changed(7, slice(None), np.nan)
         for given, message in [
             (changed(30, 2, 99), "row 2, column 30, counted from 0, is .*, but its mirror image is 99"),
@@ -137,9 +136,34 @@ def test_faults_name_the_cell(drive, write, capsys):
             (changed(5, 6, np.inf), "row 5, column 6, counted from 0, is inf"),
             (changed(41, 41, 1), "row 41, column 41, counted from 0, is 1, not 0"),
             (pairwise(POINTS) * 1e160, "rescale the distances"),
-            (POINTS, "43 rows and 5 columns, so the cell in row 5, column 5.*--points"),
+            (POINTS, "43 rows and 5 columns, so the cell in row 5, column 5.*points=True"),
             (alone + alone.T, "'7' has no known distance"),
             (write("x,a,b\na,0,1\nb,2,0\n"), "the cell of 'a' and 'b'"),
         ]:
             with pytest.raises(mpimr.InputError, match=message):
                 mds(mr, given, partitions=4)
+
+
+def test_too_many_dimensions_are_refused(drive, monkeypatch):
+    monkeypatch.setenv("MPIMR_HOST_MEMORY", "100MB")
+
+    @drive
+    def main(mr):
+        for given, options in (pairwise(POINTS), {}), (POINTS, {"points": True}):
+            with pytest.raises(
+                mpimr.InputError, match=r"dims is 100,000,000, but .* 43 items needs at most 42"
+            ):
+                mds(mr, given, 100_000_000, **options)
+        with pytest.raises(
+            mpimr.InputError, match=r"1,000 items in 9,000 dimensions would need .*; lower dims"
+        ):
+            mds(mr, np.zeros((1000, 1)), 9000, points=True)
+        assert mds(mr, pairwise(POINTS), 50).stress == pytest.approx(0, abs=1e-6)
+
+
+def test_points_are_named_by_their_input_rows(drive, write):
+    @drive
+    def main(mr):
+        table = mpimr.io.table(write("x,y\n0,0\n,1\n3,4\n6,8\n"), drop_missing=True)
+        assert mds(mr, table, points=True).names == ["0", "2", "3"]
+        assert mds(mr, mr.cache(table, lambda rows: rows[1:], partitions=1), points=True).names == ["0", "1"]

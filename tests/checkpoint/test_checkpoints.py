@@ -178,8 +178,8 @@ def test_an_error_keeps_the_last_whole_state_and_an_empty_loop_is_no_obstacle(ru
 
 
 def test_two_runs_cannot_share_a_folder(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "_BEAT_SECONDS", 0.02)
-    monkeypatch.setattr(lock, "_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(lock, "_HEARTBEAT_SECONDS", 0.02)
+    monkeypatch.setattr(lock, "_TIMEOUT_SECONDS", 0.5)
     (folder := tmp_path / "saved").mkdir()
     for elsewhere in False, True:
         first = lock.DirectoryLock(folder)

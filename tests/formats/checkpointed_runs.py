@@ -9,6 +9,7 @@ that must go on from its old checkpoint. The runs use only the public interface 
 
 import os
 import shutil
+import struct
 import sys
 import tempfile
 from contextlib import chdir, suppress
@@ -67,6 +68,8 @@ def write_inputs():
     np.savetxt("distances.csv", DISTANCES, "%d", ",")
     lines = Path("points.csv").read_text().splitlines()
     Path("gaps.csv").write_text("\n".join([*lines[:5], "1,,3", *lines[5:]]) + "\n")
+    bitmap_header = struct.pack("<2sI4xIIiiHH24x", b"BM", 66, 54, 40, 4, 1, 1, 24)  # of 4 x 1 pixels
+    Path("image.bmp").write_bytes(bitmap_header + bytes(range(12)))
     Path("words.txt").write_text("to be or not to be\n")
     Path("sequences.fa").write_text("".join(f">{name}\n{text}\n" for name, text in SEQUENCES.items()))
 
@@ -136,6 +139,22 @@ def jobs_then_loop(mr, scale=2.0):
     total, *_, positions, clusters, aligned, ranks, words = mr.iterate(step, start, max_iter=4, name="after")
     handles = positions, clusters.labels, clusters.rows, aligned.distances, aligned.scores
     return total, [handle.collect() for handle in handles], ranks.ranks, words.counts
+
+
+def readers(mr, encoding="latin-1"):
+    """A loop is compared by the options of every kind of reader."""
+    io = mpimr.io
+    sources = [
+        io.table("points.csv", columns=[0, 1], target=2, dtype=np.float32, header=False, delimiter=","),
+        io.text("words.txt", encoding=encoding),
+        io.files("words.txt", contents=True),
+        io.binary("words.txt", dtype=np.uint8, width=1),
+        io.images("image.bmp"),
+        io.sequences("sequences.fa", encoding="utf-8"),
+        io.distances("distances.csv", header=False),
+        io.graph("links.csv", undirected=True, columns=[1, 0]),
+    ]
+    return mr.iterate(lambda x: x + 1, sum(mr.cache(source).partitions for source in sources), max_iter=4)
 
 
 def job_in_a_loop(mr):
@@ -251,6 +270,7 @@ RUNS = {
     "swg_then_mds": (swg_then_mds, 3),
     "replayed": (replayed, 3),
     "jobs_then_loop": (jobs_then_loop, 5),
+    "readers": (readers, 2),
     "job_in_a_loop": (job_in_a_loop, 6),
     "data_sets": (data_sets, 2),
     "data_sets_on_ranks": (data_sets, 2),

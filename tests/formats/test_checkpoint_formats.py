@@ -151,6 +151,7 @@ def test_the_scan_finds_what_format_1_held():
         ("mds_with_missing", {"distances": runs.DISTANCES}, "input 1 .* has other values"),
         ("swg", {"gap_open": 10}, "gap_open was 16"),
         ("swg", {"matrix": "blosum62"}, "matrix was"),
+        ("readers", {"encoding": "utf-8"}, "encodings of input 2"),
         ("replayed", {"rate": 0.25}, "rate was 0.5"),
         ("jobs_then_loop", {"scale": 3.0}, "derived data set"),
         ("data_sets", {"rows": runs.POINTS[1:]}, "input 1 was"),

@@ -1,7 +1,8 @@
-"""One run to a checkpoint folder, on file systems without locks.
+"""Keeping a second run out of a checkpoint directory, even on a file system without locks.
 
-A run first makes a file of its own there, and then looks for others. So of two that start together,
-at least one sees the other. A run that has died leaves its file, which the next one removes.
+A run first makes an *owner file* there, and then looks for others. So of two that start together, at least
+one sees the other. It touches its file every second, as a heartbeat. A run that has died leaves its file,
+which the next one removes.
 """
 
 import json
@@ -17,87 +18,90 @@ from typing import Any
 from mpimr._errors import InputError
 
 _PREFIX = "owner-"
-_BEAT_SECONDS = 1.0
-_PATIENCE_SECONDS = 5.0  # for a sign of life from another host
+_HEARTBEAT_SECONDS = 1.0
+_TIMEOUT_SECONDS = 5.0  # for a sign of life from another host
 
 
 class DirectoryLock:
-    """Raises ``InputError`` if a run that is alive has the folder."""
+    """Holds a directory until ``release``. Raises ``InputError`` if a run that is alive has it."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._own = folder / f"{_PREFIX}{secrets.token_hex(8)}"
-        self._me = _whoami()
-        self._own.write_text(json.dumps(self._me))
-        self._ended = threading.Event()
-        self._heart = threading.Thread(target=self._beat, daemon=True)
-        self._heart.start()
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._owner_file = directory / f"{_PREFIX}{secrets.token_hex(8)}"
+        self._identity = _process_identity()
+        self._owner_file.write_text(json.dumps(self._identity))
+        self._released = threading.Event()
+        self._heartbeat = threading.Thread(target=self._touch_regularly, daemon=True)
+        self._heartbeat.start()
         try:
-            for other in set(folder.glob(f"{_PREFIX}*")) - {self._own}:
-                self._displace(other)
+            for other in set(directory.glob(f"{_PREFIX}*")) - {self._owner_file}:
+                self._remove_if_dead(other)
         except BaseException:
             self.release()
             raise
 
     def confirm(self) -> None:
-        """A run that was silent for too long may have been taken for dead."""
+        """Raise ``InputError`` if the lock is lost: a run that was silent for long is taken for dead."""
         try:
-            self._own.open().close()  # which, unlike stat, gets past the cache of NFS
+            self._owner_file.open().close()  # which, unlike stat, gets past the cache of NFS
         except FileNotFoundError:
             raise InputError(
-                f"{self._folder}: another run has taken over this folder, or removed it"
+                f"{self._directory}: another run has taken over this folder, or removed it"
             ) from None
 
     def release(self) -> None:
-        self._ended.set()
-        self._heart.join()
-        self._own.unlink(missing_ok=True)
+        self._released.set()
+        self._heartbeat.join()
+        self._owner_file.unlink(missing_ok=True)
 
-    def _beat(self) -> None:
-        while not self._ended.wait(_BEAT_SECONDS):
+    def _touch_regularly(self) -> None:
+        while not self._released.wait(_HEARTBEAT_SECONDS):
             with suppress(OSError):
-                os.utime(self._own)
+                os.utime(self._owner_file)
 
-    def _displace(self, path: Path) -> None:
+    def _remove_if_dead(self, path: Path) -> None:
         other: dict[str, Any] = {}
         with suppress(OSError, ValueError):  # gone, or not yet written
             other = dict(json.loads(path.read_text()))
         if self._is_alive(other, path):
             raise InputError(
-                f"{self._folder}: is in use by another run (process {other.get('process')} on "
+                f"{self._directory}: is in use by another run (process {other.get('process')} on "
                 f"{other.get('host')}); give each run a checkpoint folder of its own"
             )
         path.unlink(missing_ok=True)
 
     def _is_alive(self, other: dict[str, Any], path: Path) -> bool:
-        if other.get("machine") == self._me["machine"]:
-            return bool(_started(other["process"]) == other["started"])
-        first, deadline = _pulse(path), time.monotonic() + _PATIENCE_SECONDS
-        while (now := _pulse(path)) == first is not None and time.monotonic() < deadline:
+        if other.get("machine") == self._identity["machine"]:
+            return bool(_start_time(other["process"]) == other["started"])
+        first, deadline = _last_heartbeat(path), time.monotonic() + _TIMEOUT_SECONDS
+        latest = first
+        while latest is not None and latest == first and time.monotonic() < deadline:
             time.sleep(0.1)
-        return now not in (first, None)
+            latest = _last_heartbeat(path)
+        return latest not in (first, None)
 
 
-def _whoami() -> dict[str, Any]:
+def _process_identity() -> dict[str, Any]:
     machine = [host := socket.gethostname()]
     with suppress(OSError):  # containers may share a name, and not their processes
         machine += [Path("/proc/sys/kernel/random/boot_id").read_text(), os.readlink("/proc/self/ns/pid")]
-    return {"host": host, "machine": machine, "process": os.getpid(), "started": _started(os.getpid())}
+    return {"host": host, "machine": machine, "process": os.getpid(), "started": _start_time(os.getpid())}
 
 
-def _started(process: int) -> str | None:
-    """What tells a live process from a later one with its number; ``None`` if there is none."""
+def _start_time(process: int) -> str | None:
+    """Return what tells a live process from a later one with its id, or ``None`` if there is none."""
     if not os.path.isdir("/proc/self"):
         import psutil
 
         return "alive" if psutil.pid_exists(process) else None
     with suppress(OSError):
         fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
-        return None if fields[0] in "ZX" else fields[19]
+        state, start_time = fields[0], fields[19]  # see proc_pid_stat(5)
+        return None if state in "ZX" else start_time
     return None
 
 
-def _pulse(path: Path) -> int | None:
+def _last_heartbeat(path: Path) -> int | None:
     with suppress(OSError), open(path) as file:
         return os.fstat(file.fileno()).st_mtime_ns
     return None

@@ -38,15 +38,19 @@ _INTERNAL_FUNCTIONS = {
     *("_tiles", "_block", "_euclidean", "_to_own_reducer", "_without_missing"),
 }
 # The function that made each result of a job, by the role that the job now gives it.
-_RESULT_FUNCTIONS = {"labels": "_labels", "rows": "input_rows", "distances": "itemgetter"}
-_RESULT_FUNCTIONS["scores"] = "itemgetter"
+_RESULT_FUNCTIONS = {
+    "labels": "_labels",
+    "rows": "input_rows",
+    "distances": "itemgetter",
+    "scores": "itemgetter",
+}
 
 # The states of the built-in jobs: the name and the fields that each has in format 2.
 _JOB_STATES = {
     "mpimr.apps._kmeans.lloyd._State": ("centers", "centers sizes"),
     "mpimr.apps._anneal.fit._State": ("soft clusters", "temperature centers masses axes variances"),
     "mpimr.apps._anneal.fit._Cooling": ("annealing", "clusters is_cooling schedule"),
-    "mpimr.apps._pagerank.run._State": ("replicated ranks", "shares dangling change"),
+    "mpimr.apps._pagerank.run._State": ("replicated ranks", "contributions dangling change"),
     "mpimr.apps._mds.smacof.State": ("map", "axes transformed stress spread steps"),
 }
 _TASK_FIELDS = {
@@ -283,7 +287,7 @@ class _Format1Decoder(ValueDecoder):
                 with suppress(InputError):
                     return names.find_public(f"{package}.{name}")
         if module.startswith("mpimr.io."):  # a reader
-            with suppress(ImportError, AttributeError):
+            with suppress(InputError):
                 return super().find_class(module, name)
         return type(name, (_Placeholder,), {"path": path})
 

@@ -22,6 +22,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from mpimr._errors import InputError
 from mpimr.checkpoint import names
 from mpimr.checkpoint.storage import EncodedValue
 
@@ -88,6 +89,14 @@ class ValueDecoder(pickle.Unpickler):
         super().__init__(io.BytesIO(encoded.pickle))
         self._arrays, self._restore = encoded.arrays, restore
         self._objects: dict[int, tuple[Any, list[Any]]] = {}  # by the id of their reference
+
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except (ImportError, AttributeError) as error:
+            raise InputError(
+                f"the checkpoint holds a {module}.{name}, which cannot be imported: {error}"
+            ) from None
 
     def persistent_load(self, reference: Any) -> Any:
         if id(reference) not in self._objects:

@@ -7,23 +7,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mpimr
+from mpimr.apps._kept_rows import kept_input_rows
 from mpimr.apps._kmeans.labeller import Frame, frame_of, labeller
 from mpimr.apps._kmeans.space import Array, Space
 
 
 class Solution(NamedTuple):
+    """The outcome of one run of Lloyd's algorithm."""
+
     centers: Array  # float64, whatever the points are
     sizes: Array
     inertia: float
     loop: "mpimr.Loop"
 
 
-class _State(NamedTuple):
+class _LloydState(NamedTuple):
+    """The state of the loop."""
+
     centers: Array
-    sizes: Array  # a column
+    sizes: Array  # of shape (k, 1)
 
 
-STATES = {"centers": _State}  # for Driver.job
+STATES: dict[str, type] = {"centers": _LloydState}  # for Driver.job
 
 
 def lloyd(
@@ -35,69 +40,80 @@ def lloyd(
     tol: float,
     params: dict[str, Any],
 ) -> Solution:
-    """``params`` say what decides the start, which a resumed run does not find again."""
+    """Run from the centers ``start()``. ``params`` must determine those, since a resume does not call it."""
     frame, width = frame_of(space), len(space.origin)
-    cluster_sums = partial(_sums, frame)
+    cluster_sums = partial(_cluster_sums, frame)
     limit = tol * space.scatter / (space.rows * width)  # relative to the mean variance, as in scikit-learn
-    shifted = bool(space.origin.any())
+    is_shifted = bool(space.origin.any())
 
-    def step(state: _State) -> _State:
-        """The driver's share of a round, during which the workers wait: it is kept to few operations."""
+    def step(state: _LloydState) -> _LloydState:
+        # The workers wait while the driver does this, so it is kept to few operations.
         table = data.fold(cluster_sums, state.centers)
         sums, sizes = table[:, :width], table[:, width : width + 1]
         if np.count_nonzero(sizes) == len(sizes):
             means = sums / sizes
         else:
-            means = _means_with_empty(table[:, : width + 1], data, space, state.centers)
-        if shifted:
+            means = _means_with_empty_clusters(table[:, : width + 1], data, space, state.centers)
+        if is_shifted:
             means += space.origin
         if space.dtype != means.dtype:
             means[:] = means.astype(space.dtype)
-        return _State(means, sizes)
+        return _LloydState(means, sizes)
 
-    def settled(old: _State, new: _State) -> bool:
+    def has_converged(old: _LloydState, new: _LloydState) -> bool:
         moves = new.centers - old.centers
         return bool(np.vdot(moves, moves) <= limit)
 
-    def inertia(state: _State) -> float:
-        """From the identity total = within + between: free, and exact enough to watch."""
+    def inertia(state: _LloydState) -> float:
+        # The total scatter less that between the clusters. It costs no round, and is exact enough to watch.
         offsets = state.centers - space.mean
         return max(space.scatter - float(np.vdot(offsets * state.sizes, offsets)), 0.0)
 
-    def first() -> _State:
+    def first_state() -> _LloydState:
         centers = start().astype(space.dtype).astype(np.float64)
-        return _State(centers, np.zeros((len(centers), 1)))
+        return _LloydState(centers, np.zeros((len(centers), 1)))
 
-    centers, _ = mr.iterate(
+    last = mr.iterate(
         step,
-        first,
+        first_state,
         max_iter=max_iter,
-        until=settled,
+        until=has_converged,
         metric=inertia,
         name="k-means",
         params=params | {"tol": tol},
     )
     assert mr.last_loop is not None
-    sizes, exact = data.fold(partial(_score, frame), centers)
-    return Solution(centers, sizes, exact, mr.last_loop)
+    sizes, exact_inertia = data.fold(partial(_sizes_and_inertia, frame), last.centers)
+    return Solution(last.centers, sizes, exact_inertia, mr.last_loop)
 
 
-def label_rows(
-    given: "mpimr.Dataset", data: "mpimr.Dataset", space: Space, centers: Array
-) -> dict[str, "mpimr.Dataset"]:
-    """Return the data set of ``labels``, and that of their input ``rows`` if some of those were dropped."""
-    results = {"labels": data.map(partial(_labels, frame_of(space)), centers, keep=True)}
-    if given.dropped_rows and (rows := given.input_rows().dataset) is not None:
-        results["rows"] = rows
-    return results
+def label_points(
+    source: "mpimr.Dataset",
+    data: "mpimr.Dataset",
+    space: Space,
+    centers: Array,
+    job_results: dict[str, "mpimr.Dataset"],
+) -> tuple["mpimr.ArrayHandle", "mpimr.ArrayHandle | None"]:
+    """Return the ``labels`` and the ``rows`` of a result, and add their data sets to ``job_results``."""
+    job_results["labels"] = labels = data.map(partial(_labels, frame_of(space)), centers, keep=True)
+    if (rows := kept_input_rows(source)) is None:
+        return labels.as_array(), None
+    job_results["rows"] = rows
+    return labels.as_array(), rows.as_array()
 
 
-def _sums(frame: Frame, partition: Any, centers: Array) -> Array:
+def warn_of_empty_clusters(mr: "mpimr.Driver", solution: Solution) -> None:
+    k = len(solution.sizes)
+    if empty := k - np.count_nonzero(solution.sizes):
+        mr.warn(f"{empty} of the {k} clusters ended empty; there may be fewer than {k} distinct points")
+
+
+def _cluster_sums(frame: Frame, partition: Any, centers: Array) -> Array:
     state, points = labeller(frame, partition)
     return state.assign(points, centers, True)
 
 
-def _score(frame: Frame, partition: Any, centers: Array) -> tuple[Array, float]:
+def _sizes_and_inertia(frame: Frame, partition: Any, centers: Array) -> tuple[Array, float]:
     state, points = labeller(frame, partition)
     inertia = float(state.distances(points, centers).sum())
     return np.bincount(state.labels, minlength=len(centers)), inertia
@@ -106,22 +122,22 @@ def _score(frame: Frame, partition: Any, centers: Array) -> tuple[Array, float]:
 def _labels(frame: Frame, partition: Any, centers: Array) -> Array:
     state, points = labeller(frame, partition)
     state.assign(points, centers)
-    del mpimr.task().scratch[type(state)]  # the labels are copied when they are kept, so this bounds the peak
+    del mpimr.task().scratch[type(state)]  # the labels are copied when kept, so this lowers the peak memory
     return state.labels
 
 
-def _means_with_empty(sums: Array, data: "mpimr.Dataset", space: Space, centers: Array) -> Array:
-    """First move the points that lie farthest from their centers into the empty clusters, one into each.
+def _means_with_empty_clusters(sums: Array, data: "mpimr.Dataset", space: Space, centers: Array) -> Array:
+    """Return the means after moving the points farthest from their centers into the empty clusters.
 
-    ``sums`` has the sizes as its last column. A cluster that stays empty lands on the largest one.
+    ``sums`` has the sizes as its last column. A cluster that stays empty gets the center of the largest.
     """
     empty = np.flatnonzero(sums[:, -1] == 0)
-    far = data.fold(
-        partial(_farthest, frame_of(space), len(empty)),
+    farthest = data.fold(
+        partial(_farthest_points, frame_of(space), len(empty)),
         (centers, space.first_rows),
         op=partial(_keep_farthest, len(empty)),
     )
-    for cluster, (distance, _, label, *point) in zip(empty, far, strict=True):
+    for cluster, (distance, _, label, *point) in zip(empty, farthest, strict=True):
         # The mean of copies of one point misses it by rounding. Moving such a point would go on for ever.
         if distance > np.sum((2.0**-40 * np.abs(point - space.origin) + 2.0**-51 * np.abs(point)) ** 2):
             sums[cluster] = [*(point - space.origin), 1]
@@ -132,9 +148,9 @@ def _means_with_empty(sums: Array, data: "mpimr.Dataset", space: Space, centers:
     return means
 
 
-def _farthest(frame: Frame, count: int, partition: Any, given: tuple[Array, Array]) -> Array:
-    """Rows of squared distance, row number, label and coordinates."""
-    centers, first_rows = given
+def _farthest_points(frame: Frame, count: int, partition: Any, broadcast: tuple[Array, Array]) -> Array:
+    """Return a row for each of ``count`` points: its squared distance, row number, label and coordinates."""
+    centers, first_rows = broadcast
     state, points = labeller(frame, partition)
     distances = state.distances(points, centers)
     rows = np.argsort(-distances, kind="stable")[:count]
@@ -144,5 +160,6 @@ def _farthest(frame: Frame, count: int, partition: Any, given: tuple[Array, Arra
 
 
 def _keep_farthest(count: int, a: Array, b: Array) -> Array:
+    """Merge two results of ``_farthest_points``. Ties go to the lower row number."""
     both = np.concatenate([a, b])
     return both[np.lexsort((both[:, 1], -both[:, 0]))[:count]]

@@ -6,6 +6,7 @@ driver clusters the candidates. A point's random numbers depend on its row alone
 same however the rows are partitioned.
 """
 
+import itertools
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,10 +19,10 @@ from mpimr.apps._kmeans.space import Array, Space
 
 _ROUNDS = 5
 _OVERSAMPLING = 2
-_FEWEST_A_ROUND = 32  # for a small k, 2k candidates describe the data too coarsely
+_MIN_PER_ROUND = 32  # for a small k, 2k candidates describe the data too coarsely
 
 
-class _Nearest(NamedTuple):
+class _NearestCandidates(NamedTuple):
     """For each point, the nearest of the first ``seen`` candidates and its squared distance."""
 
     seen: int
@@ -30,20 +31,18 @@ class _Nearest(NamedTuple):
 
 
 def seed_centers(data: "mpimr.Dataset", space: Space, k: int, seed: np.random.SeedSequence) -> Array:
+    """Return ``k`` centers to start from."""
     frame = frame_of(space)
     rng = np.random.default_rng(seed)
     first = int(rng.integers(space.rows))
     candidates = _distinct(data.map(partial(_row, frame), (first, space.first_rows)))
-    wanted = max(_OVERSAMPLING * k, _FEWEST_A_ROUND)
-    rounds = 0
-    while (cost := data.fold(partial(_cost, frame), candidates)) > 0 and (
-        rounds < _ROUNDS or len(candidates) < k
-    ):
-        draw = int(rng.integers(2**63)), wanted / cost, space.first_rows
-        candidates = np.concatenate(
-            [candidates, _distinct(data.map(partial(_sample, frame), (candidates, *draw)))]
-        )
-        rounds += 1
+    wanted = max(_OVERSAMPLING * k, _MIN_PER_ROUND)
+    for rounds_done in itertools.count():
+        cost = data.fold(partial(_cost, frame), candidates)
+        if not cost > 0 or (rounds_done >= _ROUNDS and len(candidates) >= k):
+            break
+        broadcast = candidates, int(rng.integers(2**63)), wanted / cost, space.first_rows
+        candidates = np.concatenate([candidates, _distinct(data.map(partial(_sample, frame), broadcast))])
     weights = data.fold(partial(_weights, frame), candidates)
     if len(candidates) <= k:  # they are all the distinct points that there are
         return candidates[np.arange(k) % len(candidates)]
@@ -54,26 +53,29 @@ def _distinct(parts: list[Array]) -> Array:
     return np.unique(np.concatenate(parts).astype(np.float64), axis=0)
 
 
-def _row(frame: Frame, partition: Any, given: tuple[int, Array]) -> Array:
-    row, first_rows = given
-    mpimr.task().scratch.pop(_Nearest, None)  # from a start that was cut short
+def _row(frame: Frame, partition: Any, broadcast: tuple[int, Array]) -> Array:
+    """Return the point with a certain row number, if this partition has it, and else no rows."""
+    row, first_rows = broadcast
+    mpimr.task().scratch.pop(_NearestCandidates, None)  # from a start that was cut short
     _, points = labeller(frame, partition)
-    own = row - first_rows[mpimr.task().index]
-    return points[own : own + 1] if own >= 0 else points[:0]
+    position = row - first_rows[mpimr.task().index]
+    return points[position : position + 1] if position >= 0 else points[:0]
 
 
-def _nearest(frame: Frame, partition: Any, candidates: Array) -> _Nearest:
+def _nearest(frame: Frame, partition: Any, candidates: Array) -> _NearestCandidates:
     """Compare the points with the candidates that are new since the last round."""
     scratch = mpimr.task().scratch
     count = len(partition)
-    known = scratch.get(_Nearest) or _Nearest(0, np.zeros(count, np.int32), np.full(count, np.inf))
+    known = scratch.get(_NearestCandidates) or _NearestCandidates(
+        0, np.zeros(count, np.int32), np.full(count, np.inf)
+    )
     if known.seen < len(candidates):
         state, points = labeller(frame, partition)
         distance = state.distances(points, candidates[known.seen :])
         np.copyto(known.candidate, state.labels + known.seen, where=distance < known.distance)
         np.minimum(known.distance, distance, out=known.distance)
-        del scratch[Labeller]  # its margins are no use for other candidates
-        known = scratch[_Nearest] = known._replace(seen=len(candidates))
+        del scratch[Labeller]  # what it remembers is of no use for other candidates
+        known = scratch[_NearestCandidates] = known._replace(seen=len(candidates))
     return known
 
 
@@ -81,8 +83,9 @@ def _cost(frame: Frame, partition: Any, candidates: Array) -> float:
     return float(_nearest(frame, partition, candidates).distance.sum())
 
 
-def _sample(frame: Frame, partition: Any, given: tuple[Array, int, float, Array]) -> Array:
-    candidates, seed, rate, first_rows = given
+def _sample(frame: Frame, partition: Any, broadcast: tuple[Array, int, float, Array]) -> Array:
+    """Return a sample of the points, each drawn with the chance ``rate`` times its squared distance."""
+    candidates, seed, rate, first_rows = broadcast
     distance = _nearest(frame, partition, candidates).distance
     bits = np.random.PCG64(seed).advance(int(first_rows[mpimr.task().index]))
     chosen = np.random.Generator(bits).random(len(distance)) < distance * rate
@@ -90,6 +93,7 @@ def _sample(frame: Frame, partition: Any, given: tuple[Array, int, float, Array]
 
 
 def _weights(frame: Frame, partition: Any, candidates: Array) -> Array:
+    """Count the points that are nearest to each candidate. This is the last round of the start."""
     nearest = _nearest(frame, partition, candidates).candidate
-    del mpimr.task().scratch[_Nearest]
+    del mpimr.task().scratch[_NearestCandidates]
     return np.bincount(nearest, minlength=len(candidates))

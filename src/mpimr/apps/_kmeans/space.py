@@ -13,70 +13,78 @@ from mpimr.apps._rows import as_matrix
 Array = NDArray[Any]
 
 # Squares of larger or smaller distances would leave the range of float64.
-_LARGEST, _SMALLEST = 1e140, 1e-140
+_MAX_MAGNITUDE, _MIN_EXTENT = 1e140, 1e-140
 # A column is shifted only if its mean is this many deviations from zero, so whole numbers stay whole.
-_FAR_FROM_ZERO = 64
-_MOST_CLUSTERS = 2**24  # the screening kernel counts centers in float32
+_SHIFT_DEVIATIONS = 64
+_MAX_CLUSTERS = 2**24  # the screening kernel counts centers in float32
+_MINIMUM, _MAXIMUM, _MEAN, _SQUARES = range(4)  # the rows of an array of moments
 
 
 class Space(NamedTuple):
+    """How many points there are, and where they lie."""
+
     rows: int
-    first_rows: Array  # of each partition
-    dtype: np.dtype[Any]
+    first_rows: Array  # the number of rows before each partition
+    dtype: np.dtype[Any]  # that the kernels compute in
     mean: Array
-    scatter: float  # the sum of squared distances to the mean
-    origin: Array  # what sums are taken from
+    scatter: float  # the sum of the squared distances to the mean
+    origin: Array  # is subtracted from the points before they are summed, to keep their digits
     scale: float  # a power of two that brings the points within 1 of the mean
 
 
 def as_points(partition: Any, dtype: np.dtype[Any]) -> Array:
-    """The partition as a C-contiguous 2-D array; itself, if it is one."""
+    """Return the partition as a C-contiguous 2-D array, without a copy if it is one."""
     points = np.ascontiguousarray(partition, dtype)
     return points[:, None] if points.ndim == 1 else points
 
 
-def check_k(k: int, rows: int, data: "mpimr.Dataset") -> None:
-    if k > rows:
+def converted(source: "mpimr.Dataset", space: Space) -> "mpimr.Dataset":
+    """Return a data set in which the points are converted once, and whose scratch is freed with it."""
+    return source.map(as_points, space.dtype, keep=True) if source.resident else source
+
+
+def check_k(k: int, rows: int | None, data: "mpimr.Dataset") -> None:
+    """Raise ``InputError`` for too many clusters. ``rows`` is ``None`` if any number of them will do."""
+    if rows is not None and k > rows:
         raise mpimr.InputError(f"{name_of(data)}: k = {k} is more than the number of rows, {rows}")
-    if k > _MOST_CLUSTERS:
-        raise mpimr.InputError(f"k = {k} is above the limit of {_MOST_CLUSTERS}")
+    if k > _MAX_CLUSTERS:
+        raise mpimr.InputError(f"k = {k} is above the limit of {_MAX_CLUSTERS}")
 
 
-def survey(data: "mpimr.Dataset") -> Space:
-    """Raises ``InputError`` unless the partitions are finite rows of one length."""
+def measure_space(data: "mpimr.Dataset") -> Space:
+    """Measure the points. Raises ``InputError`` unless the partitions are finite rows of one length."""
     forms = data.map(_form)
     widths = {width for rows, width, _ in forms if rows}
-    if len(widths) != 1 or 0 in widths:
-        cause = (
-            f"rows have different lengths, {sorted(widths)}"
-            if len(widths) > 1
-            else "there is nothing to cluster"
-        )
-        raise mpimr.InputError(f"{name_of(data)}: {cause}")
-    dtype = np.dtype(np.float32 if all(single for rows, _, single in forms if rows) else np.float64)
+    if len(widths) > 1:
+        raise mpimr.InputError(f"{name_of(data)}: rows have different lengths, {sorted(widths)}")
+    if not any(widths):
+        raise mpimr.InputError(f"{name_of(data)}: there is nothing to cluster")
+    dtype = np.dtype(np.float32 if all(is_float32 for rows, _, is_float32 in forms if rows) else np.float64)
     first_rows = np.cumsum([0, *(rows for rows, _, _ in forms)])
-    rows, (low, high, mean, squares) = data.fold(_moments, (dtype, first_rows), op=_pool)
+    rows, (low, high, mean, squares) = data.fold(_moments, (dtype, first_rows), op=_merge_moments)
 
-    reach = 2 * float((high / 2 - low / 2).max())
-    if max(-low.min(), high.max()) > _LARGEST or 0 < reach < _SMALLEST:
+    extent = 2 * float((high / 2 - low / 2).max())  # in halves, which cannot overflow
+    if max(-low.min(), high.max()) > _MAX_MAGNITUDE or 0 < extent < _MIN_EXTENT:
         raise mpimr.InputError(
             f"{name_of(data)}: rescale the values: squares of their distances overflow or vanish"
         )
     squares = np.maximum(squares, 0)
-    origin = np.where(np.abs(mean) > _FAR_FROM_ZERO * np.sqrt(squares / rows), mean, 0.0)
-    scale = math.ldexp(1.0, -math.frexp(reach)[1])
+    origin = np.where(np.abs(mean) > _SHIFT_DEVIATIONS * np.sqrt(squares / rows), mean, 0.0)
+    scale = math.ldexp(1.0, -math.frexp(extent)[1])
     return Space(rows, first_rows[:-1], dtype, mean, float(squares.sum()), origin, scale)
 
 
 def _form(partition: Any) -> tuple[int, int, bool]:
+    """Return the numbers of rows and columns, and whether the values are float32."""
     points = as_matrix(partition, "clustering")
     return len(points), points.shape[1], points.dtype.char == "f"
 
 
-def _moments(partition: Any, given: tuple[np.dtype[Any], Array]) -> tuple[int, Array | None]:
-    from mpimr.apps._kmeans.kernels import kernels
+def _moments(partition: Any, broadcast: tuple[np.dtype[Any], Array]) -> tuple[int, Array | None]:
+    """Return the number of rows, and each column's minimum, maximum, mean and sum of squared deviations."""
+    from mpimr.apps._kmeans.kernels import kernels  # loads numba, which the driver does not need
 
-    dtype, first_rows = given
+    dtype, first_rows = broadcast
     if not len(partition):
         return 0, None
     points = as_points(partition, dtype)
@@ -88,15 +96,16 @@ def _moments(partition: Any, given: tuple[np.dtype[Any], Array]) -> tuple[int, A
     return len(points), moments
 
 
-def _pool(a: tuple[int, Any], b: tuple[int, Any]) -> tuple[int, Any]:
-    """Merge the moments of two sets of rows."""
-    (m, ours), (n, theirs) = a, b
+def _merge_moments(a: tuple[int, Any], b: tuple[int, Any]) -> tuple[int, Any]:
+    """Merge two results of ``_moments``, by the formula of Chan, Golub and LeVeque."""
+    (m, left), (n, right) = a, b
     if not (m and n):
         return a if m else b
-    pooled = np.minimum(ours, theirs)
-    pooled[1] = np.maximum(ours[1], theirs[1])
+    merged = np.empty_like(left)
+    merged[_MINIMUM] = np.minimum(left[_MINIMUM], right[_MINIMUM])
+    merged[_MAXIMUM] = np.maximum(left[_MAXIMUM], right[_MAXIMUM])
     with np.errstate(over="ignore", invalid="ignore"):  # such values are refused afterwards
-        gap = theirs[2] - ours[2]
-        pooled[2] = ours[2] + gap * (n / (m + n))
-        pooled[3] = ours[3] + theirs[3] + gap * gap * (m * n / (m + n))
-    return m + n, pooled
+        gap = right[_MEAN] - left[_MEAN]
+        merged[_MEAN] = left[_MEAN] + gap * (n / (m + n))
+        merged[_SQUARES] = left[_SQUARES] + right[_SQUARES] + gap * gap * (m * n / (m + n))
+    return m + n, merged

@@ -1,4 +1,4 @@
-"""``mpimr.apps.mds``."""
+"""``mpimr.apps.mds``: reading and checking its input, and putting its steps together."""
 
 import math
 import os
@@ -11,34 +11,80 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import mpimr
-from mpimr._errors import check_tolerance, whole_number
+from mpimr._errors import argument, check_tolerance, whole_number
 from mpimr._resources import require_spread
+from mpimr._text import plural
 from mpimr.apps import _plots
-from mpimr.apps._blocks import only_value, own_reducer
 from mpimr.apps._inputs import cached_points, given_start, name_of
+from mpimr.apps._kept_rows import kept_input_rows
 from mpimr.apps._mds import pictures, smacof, triangle, weighted
-from mpimr.apps._mds.triangle import Array, Block, Items
+from mpimr.apps._mds.triangle import Array, Items, SquareMatrix
 from mpimr.apps._plots import PathLike
+
+# n items span at most n - 1 dimensions. More are allowed up to this many, which cost little.
+_MAX_NEEDLESS_DIMS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
 class MDSResult:
-    """The map that ``mds`` found."""
+    """The map that ``mds`` found.
+
+    Attributes
+    ----------
+    coordinates : ndarray of shape (items, dims)
+        The place of each item.
+    names : list of str
+        The name of each item; if the input has none, its row number in the input, counted from 0.
+    stress : float
+        The weighted sum, over all pairs, of the squared errors of the distances in the map.
+    relative_stress : float
+        Kruskal's stress-1: the root of ``stress`` over the weighted sum of the map's squared distances.
+    iterations : int
+        The number of steps.
+    converged : bool
+        Whether the run met ``tol`` within ``max_iter`` steps.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     result = mpimr.apps.mds(mr, [[0, 3, 4], [3, 0, 5], [4, 5, 0]])
+    >>> result.coordinates.shape, result.names, round(result.stress, 9)
+    ((3, 2), ['0', '1', '2'], 0.0)
+    """
 
     coordinates: NDArray[np.float64]
-    """One row for each item."""
     names: list[str]
     stress: float
-    """Over all pairs, the weighted sum of the squared errors of the distances between these coordinates."""
     relative_stress: float
-    """Kruskal's stress-1: the root of ``stress`` over the sum of the map's squared distances."""
     iterations: int
     converged: bool
 
     def plot(self, path: PathLike, clusters: ArrayLike | PathLike | None = None) -> None:
-        """Draw the map. ``clusters``, or a file of that name, has a number or a name for each item."""
+        """Draw the map.
+
+        Parameters
+        ----------
+        path : path
+            The picture to write. Its ending chooses the format.
+        clusters : array or path, optional
+            A number or a name for each item, to colour it by: an array, a result file of ``kmeans`` or
+            ``anneal``, or a text file with one on each line.
+
+        Raises
+        ------
+        InputError
+            If the picture cannot be written, or the number of labels is not that of the items.
+
+        Examples
+        --------
+        >>> import mpimr
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     result = mpimr.apps.mds(mr, [[0, 3, 4], [3, 0, 5], [4, 5, 0]])
+        >>> result.plot("map.png", clusters=["near", "near", "far"])
+        """
         _plots.check(path)
-        labels = _clusters(clusters, len(self.names))
+        labels = _cluster_labels(clusters, len(self.names))
         pictures.draw(path, self.coordinates, self.names, self.relative_stress, labels)
 
 
@@ -57,16 +103,53 @@ def mds(
     plot: PathLike | None = None,
     clusters: ArrayLike | PathLike | None = None,
 ) -> MDSResult:
-    """Place items in ``dims`` dimensions so that their distances fit ``distances``, by SMACOF.
+    """Place items in a map so that they lie at the given distances: multidimensional scaling, by SMACOF.
 
-    ``distances`` and ``weights`` are each a path, a reader, an array, an ``ArrayHandle``, a ``Dataset`` of
-    blocks of rows, or a result of ``swg``. NaN marks a missing distance. With ``points``, the input is a
-    table of points, and their Euclidean distances are fitted.
+    Parameters
+    ----------
+    mr : Driver
+        The driver of the run.
+    distances : path, reader, array, ArrayHandle, Dataset or SWGResult
+        A square matrix that is symmetric, or has one triangle empty. NaN marks a missing distance. The
+        partitions of a data set are blocks of rows.
+    dims : int, default 2
+        The dimensions of the map.
+    points : bool, default False
+        Whether ``distances`` is instead a table of points, whose Euclidean distances are to be fitted.
+    weights : path, reader, array, ArrayHandle or Dataset, optional
+        A matrix with a weight for each distance. By default all are 1.
+    init : array of shape (items, dims) or path, optional
+        The map to start from. By default it is found by classical scaling.
+    max_iter : int, default 300
+        The most steps.
+    tol : float, default 1e-6
+        The run ends when the stress falls by less than ``tol`` times the sum of the map's squared distances.
+    seed : int, default 0
+        The seed of the random vectors from which classical scaling starts.
+    partitions : int, optional
+        The number of blocks that the matrix is held in.
+    plot : path, optional
+        A picture of the map to draw.
+    clusters : array or path, optional
+        The labels that colour the picture, as for ``MDSResult.plot``.
 
-    The start is ``init`` (a row for each item, or a file of them), or else classical scaling, found from
-    ``seed``. The run ends when the stress falls by less than ``tol`` times the sum of the map's squared
-    distances. ``partitions`` is the number of blocks that the matrix is held in. ``plot`` names a picture
-    to draw, coloured by ``clusters``. Raises ``InputError``.
+    Returns
+    -------
+    MDSResult
+        The coordinates and their stress.
+
+    Raises
+    ------
+    InputError
+        If an argument or a matrix is unusable, or the work would not fit in memory.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     result = mpimr.apps.mds(mr, [[0, 1, 3], [1, 0, 2], [3, 2, 0]], dims=1)
+    >>> abs(result.coordinates - result.coordinates[0]).round(6).tolist()
+    [[0.0], [1.0], [3.0]]
     """
     dims, max_iter = whole_number("dims", dims, 1), whole_number("max_iter", max_iter, 0)
     seed = whole_number("seed", seed, 0)
@@ -75,29 +158,25 @@ def mds(
     _plots.check(plot)
     if points:
         data = cached_points(mr, distances)
-        table = _as_table(data)
-        rows = data.input_rows().tolist() if data.dropped_rows else range(len(table))
-        items = Items(name_of(data), list(map(str, rows)))
+        table, items = _collect_points(data)
     else:
-        data, first_rows, items = _matrix(mr, distances, "the distances")
+        matrix = _cached_matrix(mr, distances, "the distances")
+        data, items = matrix.rows, matrix.items
     _plots.check(plot, data.sources)
     count = len(items.names)
-    labels = _clusters(clusters, count)
-    _check_memory(mr, data, items, weights is not None)
-    start = None if init is None else _given_start(init, count, dims)
-    cuts = triangle.cuts_for(count, partitions)
-    matrix = None if weights is None else _matrix(mr, weights, "the weights")
-    inputs = {"distances": data, "points": bool(points), "weights": matrix and matrix[0]}
-    with mr.job("mds", inputs, states={"map": smacof.State}):
-        if points:
-            blocks = triangle.of_points(mr, table, cuts)
-        else:
-            blocks = triangle.folded(mr, data, first_rows, items, cuts, "distances")
-        del data, inputs
+    labels = _cluster_labels(clusters, count)
+    _check_size(mr, data, items, dims, weights is not None)
+    start = None if init is None else _checked_start(init, count, dims)
+    weight_matrix = None if weights is None else _cached_weights(mr, weights, items)
 
-        missing = blocks.fold(_known) < count * (count - 1) // 2
-        blocks, degrees = _weighted(mr, blocks, matrix, missing, items, cuts)
-        classical = partial(smacof.classical_start, blocks, count, dims, seed, missing or weights is not None)
+    inputs = {"distances": data, "points": bool(points), "weights": weight_matrix and weight_matrix.rows}
+    with mr.job("mds", inputs, states=smacof.STATES):
+        cuts = triangle.cut_into_blocks(count, partitions)
+        blocks = triangle.from_points(mr, table, cuts) if points else triangle.from_matrix(mr, matrix, cuts)
+        degrees = None
+        if weight_matrix is not None or blocks.fold(triangle.count_known) < math.comb(count, 2):
+            blocks, degrees = weighted.add_weights(mr, blocks, weight_matrix, items, cuts)
+        classical = partial(smacof.classical_start, blocks, count, dims, seed, degrees is not None)
         params = {
             "dims": dims,
             "init": start,
@@ -105,161 +184,132 @@ def mds(
             "tol": tol,
             "partitions": partitions,
         }
-        state = smacof.smacof(
-            mr,
-            blocks,
-            (count, dims),
-            classical if start is None else start.copy,
-            degrees,
-            max_iter,
-            tol,
-            params,
+        first_map = classical if start is None else start.copy
+        coordinates, last = smacof.smacof(
+            mr, blocks, (count, dims), first_map, degrees, max_iter, tol, params
         )
     assert mr.last_loop is not None
-    if not math.isfinite(state.stress):
+    if not math.isfinite(last.stress):
         raise mpimr.InputError(f"{items.source}: rescale the values: their squares overflow")
-    relative = math.sqrt(state.stress / state.spread) if state.spread else float(state.stress > 0)
+    relative = math.sqrt(last.stress / last.spread) if last.spread else float(last.stress > 0)
     result = MDSResult(
-        state.coordinates, list(items.names), state.stress, relative, state.steps, mr.last_loop.converged
+        coordinates, list(items.names), last.stress, relative, last.steps, mr.last_loop.converged
     )
     if plot is not None:
         result.plot(plot, labels)
     return result
 
 
-def _matrix(mr: "mpimr.Driver", given: Any, what: str) -> tuple["mpimr.Dataset", Array | None, Items]:
-    """The rows, which need not be kept; and where each partition's begin, if its task cannot tell."""
-    names = None
-    if isinstance(given, mpimr.apps.SWGResult):
-        names, given = given.names, given.distances
-        if given is None:
-            raise mpimr.InputError("this result of swg went to a file; give mds that file")
-    if isinstance(given, mpimr.ArrayHandle):
-        given = given.dataset or given.collect()
-    if isinstance(given, str | os.PathLike):
-        given = mpimr.io.distances(given)
-    elif isinstance(given, list | tuple) or hasattr(given, "__array__"):
-        names = names or (list(map(str, given.columns)) if hasattr(given, "columns") else None)
-        given = (
-            np.ma.filled(np.ma.array(given, float), np.nan) if hasattr(given, "filled") else np.asarray(given)
-        )
-    data = given if isinstance(given, mpimr.Dataset) else mr.cache(given, resident=False)
-    source, first_rows = name_of(data, what), None
-    if data.shape is not None and data.shape[:1] == data.shape[1:]:  # which spares a pass over the file
-        rows, widths = data.shape[0], {data.shape[0]}
-    else:
-        shapes = data.map(triangle.shape_of)
-        rows, widths = sum(shape[0] for shape in shapes), {shape[1] for shape in shapes if shape[0]}
-        first_rows = np.cumsum([0, *(shape[0] for shape in shapes)])
-    if widths != {rows}:
-        width = max(widths, default=0)
-        last = min(rows, width)
-        raise mpimr.InputError(
-            f"{source}: the matrix has {rows} rows and {width} columns, so the cell in row {last}, "
-            f"column {last} (counted from 0) is lacking; see --header and --columns, or "
-            "for a table of points, give --points"
-        )
-    return data, first_rows, Items(source, names or data.columns or list(map(str, range(rows))))
-
-
-def _check_memory(mr: "mpimr.Driver", data: "mpimr.Dataset", items: Items, weighted: bool) -> None:
-    """Cells of unknown type are taken to be float32."""
-    count, itemsize = len(items.names), 4 if data.dtype is None or data.dtype == np.float32 else 8
-    require_spread(
-        mr,
-        count**2 * itemsize // (1 if weighted else 2),
-        f"{items.source}: the distances between {count:,} items",
-        "use more hosts or fewer items" + ", or input in float32" * (itemsize > 4),
-    )
-
-
-def _as_table(data: "mpimr.Dataset") -> Array:
-    data.map(triangle.shape_of)
+def _collect_points(data: "mpimr.Dataset") -> tuple[Array, Items]:
+    """Fetch the points, which are named by their rows in the input."""
+    data.map(triangle.checked_shape)
     table = data.as_array().collect()
     if not len(table) or not np.isfinite(table).all():
         raise mpimr.InputError(f"{name_of(data)}: there must be points, and no NaN or infinity among them")
-    return table if table.dtype.char in "fd" else table.astype(float)
+    kept = kept_input_rows(data)
+    rows = range(len(table)) if kept is None else kept.as_array().tolist()
+    return table if table.dtype.char in "fd" else table.astype(float), Items(
+        name_of(data), list(map(str, rows))
+    )
 
 
-def _known(block: Block) -> int:
-    return sum(int(np.count_nonzero(row >= 0)) for row in block.cells)
-
-
-def _weighted(
-    mr: "mpimr.Driver", blocks: "mpimr.Dataset", weights: Any, missing: bool, items: Items, cuts: list[int]
-) -> tuple["mpimr.Dataset", Array | None]:
-    """Give the blocks their weights, unless all are 1. Also returns each item's sum of them."""
-    count = len(items.names)
-    if weights is not None:
-        data, first_rows, theirs = weights
-        if len(theirs.names) != count:
-            raise mpimr.InputError(
-                f"{theirs.source}: has {len(theirs.names)} items, but {items.source} has {count}"
-            )
-        if list(theirs.names) != list(items.names) and sorted(theirs.names) == sorted(items.names):
-            raise mpimr.InputError(f"{theirs.source}: has the items of {items.source}, but in another order")
-        joined = triangle.folded(mr, data, first_rows, theirs, cuts, "weights").map_reduce(
-            _to_own_reducer, _with_weights, partitioner=own_reducer, reducers=blocks, keep=True
-        )
-        blocks = joined.map(only_value, keep=True)
-    elif missing:
-        blocks = blocks.map(_without_missing, keep=True)
+def _cached_matrix(mr: "mpimr.Driver", matrix: Any, description: str) -> SquareMatrix:
+    """Return any form of a matrix as a data set. Its rows are read once, so they need not be resident."""
+    names = None
+    if isinstance(matrix, mpimr.apps.SWGResult):
+        names, matrix = matrix.names, matrix.distances
+        if matrix is None:
+            raise mpimr.InputError("this result of swg went to a file; give mds that file")
+    if isinstance(matrix, mpimr.ArrayHandle):
+        matrix = matrix.dataset or matrix.collect()
+    if isinstance(matrix, str | os.PathLike):
+        matrix = mpimr.io.distances(matrix)
+    elif isinstance(matrix, list | tuple) or hasattr(matrix, "__array__"):
+        if not names and hasattr(matrix, "columns"):  # a data frame
+            names = list(map(str, matrix.columns))
+        is_masked = hasattr(matrix, "filled")
+        matrix = np.ma.filled(np.ma.array(matrix, float), np.nan) if is_masked else np.asarray(matrix)
+    data = matrix if isinstance(matrix, mpimr.Dataset) else mr.cache(matrix, resident=False)
+    source, first_rows = name_of(data, description), None
+    if data.shape is not None and data.shape[:1] == data.shape[1:]:  # which spares a pass over the file
+        rows, widths = data.shape[0], {data.shape[0]}
     else:
-        return blocks, None
-    degrees = blocks.fold(weighted.weights_times, np.ones((count, 1)))
-    if count > 1 and not degrees.all():
-        name = items.names[int(degrees.argmin())]
+        shapes = data.map(triangle.checked_shape)
+        first_rows = np.cumsum([0, *(height for height, _ in shapes)])
+        rows, widths = int(first_rows[-1]), {width for height, width in shapes if height}
+    if widths != {rows}:
+        width = max(widths, default=0)
+        lacking = min(rows, width)
         raise mpimr.InputError(
-            f"{items.source}: {name!r:.60} has no known distance with a weight, so it has no place"
+            f"{source}: the matrix has {rows} rows and {width} columns, so the cell in row {lacking}, "
+            f"column {lacking} (counted from 0) is lacking; see {argument('header')} and "
+            f"{argument('columns')}, or for a table of points, give {argument('points', True)}"
         )
-    return blocks, degrees if count > 1 else None
+    return SquareMatrix(data, first_rows, Items(source, names or data.columns or list(map(str, range(rows)))))
 
 
-def _to_own_reducer(block: Block) -> dict[int, Array]:
-    return {mpimr.task().index: block.cells}
+def _cached_weights(mr: "mpimr.Driver", weights: Any, items: Items) -> SquareMatrix:
+    matrix = _cached_matrix(mr, weights, "the weights")
+    source, names = matrix.items
+    if len(names) != len(items.names):
+        raise mpimr.InputError(f"{source}: has {len(names)} items, but {items.source} has {len(items.names)}")
+    if list(names) != list(items.names) and sorted(names) == sorted(items.names):
+        raise mpimr.InputError(f"{source}: has the items of {items.source}, but in another order")
+    return matrix
 
 
-def _with_weights(_: int, weights: list[Array], block: Block) -> Block:
-    counts = (block.cells >= 0) & (weights[0] > 0)
-    cells = np.where(counts, block.cells, block.cells.dtype.type(triangle.NONE))
-    return Block(block.first, cells, np.where(counts, weights[0], 0).astype(cells.dtype))
+def _check_size(
+    mr: "mpimr.Driver", data: "mpimr.Dataset", items: Items, dims: int, has_weights: bool
+) -> None:
+    """Refuse a matrix or a map that is too large. Cells of unknown type are taken to be float32."""
+    count, itemsize = len(items.names), 4 if data.dtype is None or data.dtype == np.float32 else 8
+    if dims > max(count, _MAX_NEEDLESS_DIMS):
+        raise mpimr.InputError(
+            f"{argument('dims')} is {dims:,}, but a map of {plural(count, 'item')} needs at most "
+            f"{plural(max(count - 1, 1), 'dimension')}"
+        )
+    matrix_bytes = count**2 * itemsize // (1 if has_weights else 2)
+    advice = (
+        "use more hosts or fewer items, or input in float32"
+        if itemsize > 4
+        else "use more hosts or fewer items"
+    )
+    require_spread(mr, matrix_bytes, f"{items.source}: the distances between {count:,} items", advice)
+    # The state has two arrays of the map's size, and each worker needs two more for its sums.
+    two_maps = 2 * 8 * dims * (count + triangle.COLUMN_STEP)
+    what = f"a map of {plural(count, 'item')} in {plural(dims, 'dimension')}"
+    require_spread(mr, two_maps, what, f"lower {argument('dims')}", each=two_maps)
 
 
-def _without_missing(block: Block) -> Block:
-    return block._replace(weights=(block.cells >= 0).astype(block.cells.dtype))
-
-
-def _given_start(init: Any, count: int, dims: int) -> Array:
+def _checked_start(init: Any, count: int, dims: int) -> Array:
     start, name = given_start(init, lambda path: mpimr.io.table(path).read())
     if start.shape != (count, dims):
         raise mpimr.InputError(
-            f"{name} must have {count} rows of {dims} finite numbers (--dims), not {start.shape}"
+            f"{name} must have {count} rows of {dims} finite numbers ({argument('dims')}), not {start.shape}"
         )
     if count > 1 and not np.ptp(start, axis=0).any():
         raise mpimr.InputError(f"{name} has all items in one place, from which no step leads away")
     return start
 
 
-def _clusters(clusters: ArrayLike | PathLike | None, count: int) -> Array | None:
+def _cluster_labels(clusters: ArrayLike | PathLike | None, count: int) -> Array | None:
     if clusters is None:
         return None
-    labels = (
-        _read_labels(clusters, count)
-        if isinstance(clusters, str | os.PathLike)
-        else np.asarray(clusters).ravel()
-    )
+    is_path = isinstance(clusters, str | os.PathLike)
+    labels = _read_labels(clusters, count) if is_path else np.asarray(clusters).ravel()
     if len(labels) != count:
         raise mpimr.InputError(f"the clustering has {len(labels)} labels for {count} items")
     return labels
 
 
-def _read_labels(path: PathLike, count: int) -> Array:
-    """Those of a result, or the last field of each line, below a header if there is one."""
+def _read_labels(path: Any, count: int) -> Any:
+    """Read the labels of a result file, or the last field of each line, below a header if there is one."""
     content = mpimr.io.read_bytes(path)
-    if content.startswith((b"\x89HDF", b"\x93NUMPY")):
-        table = mpimr.io.table(path, dataset="labels" if content.startswith(b"\x89HDF") else None)
-        return table.read()[:, -1]  # type: ignore[no-any-return]
+    is_hdf5 = content.startswith(b"\x89HDF")
+    if is_hdf5 or content.startswith(b"\x93NUMPY"):
+        return mpimr.io.table(path, dataset="labels" if is_hdf5 else None).read()[:, -1]
     text = mpimr.io.read_text(path)
     labels = [re.split("[,;\t]", line)[-1].strip(' "') for line in text.splitlines() if line.strip()]
     labels = labels[1:] if len(labels) == count + 1 else labels
-    return np.array(labels, int if all(label.isdecimal() and len(label) < 19 for label in labels) else str)
+    fit_int64 = all(label.isdecimal() and len(label) < 19 for label in labels)
+    return np.array(labels, int if fit_int64 else str)

@@ -1,10 +1,15 @@
-"""``mpimr.apps.swg``."""
+"""``mpimr.apps.swg``: all pairwise Smith-Waterman-Gotoh alignments, as one shuffle.
+
+The matrix is cut into square blocks. A map task aligns one block on or above the diagonal, and a reducer
+joins one row of blocks.
+"""
 
 import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -12,8 +17,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 import mpimr
-from mpimr._errors import whole_number
+from mpimr._errors import argument, whole_number
 from mpimr._resources import require_spread
+from mpimr._text import plural
 from mpimr.apps import _plots
 from mpimr.apps._blocks import only_value, own_reducer
 from mpimr.apps._plots import PathLike
@@ -21,33 +27,54 @@ from mpimr.apps._swg import pictures, saved
 from mpimr.apps._swg.pictures import Digest
 from mpimr.apps._swg.scoring import Encoded, encode
 
-_LARGEST_GAP_COST = 1000
+_MAX_GAP_COST = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class SWGResult:
-    """What ``swg`` found."""
+    """The distances that ``swg`` found.
+
+    Attributes
+    ----------
+    names : list of str
+        The name of each sequence, in input order.
+    distances : ArrayHandle of shape (sequences, sequences), or None
+        The matrix, which stays on the workers until it is used. ``None`` if it went to ``output``.
+    scores : ArrayHandle of shape (sequences, sequences), or None
+        The int32 score of each alignment. ``None`` if scores were not asked for, or went to ``output``.
+    matrix : str
+        The name of the substitution matrix.
+    least, mean, greatest : float
+        Of the distances between different sequences. NaN if there is only one sequence.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     result = mpimr.apps.swg(mr, {"a": "ACGTACGT", "b": "ACGAACGT"})
+    >>> result.names, result.matrix, result.mean
+    (['a', 'b'], 'ednafull', 0.125)
+    """
 
     names: list[str]
     distances: "mpimr.ArrayHandle | None"
-    """The matrix, which stays on the workers until it is used; ``None`` if it went to ``output`` instead."""
     scores: "mpimr.ArrayHandle | None"
-    """Likewise, if scores were asked for."""
     matrix: str
-    """The name of the substitution matrix."""
     least: float
     mean: float
     greatest: float
-    """With ``least`` and ``mean``, of the distances between different sequences; NaN if there is only one."""
 
 
-class _Layout(NamedTuple):
-    items: int
-    block: int
-    dtypes: dict[str, np.dtype[Any]]  # of the distances, and perhaps the scores
+class _MatrixLayout(NamedTuple):
+    """The size of the matrices, and how they are cut into blocks."""
+
+    sequences: int
+    block_size: int
+    dtypes: dict[str, np.dtype[Any]]  # of "distances", and perhaps of "scores"
 
     def span(self, block: int) -> range:
-        return range(block * self.block, min((block + 1) * self.block, self.items))
+        """Return the sequences of a row or a column of blocks."""
+        return range(block * self.block_size, min((block + 1) * self.block_size, self.sequences))
 
 
 def swg(
@@ -63,71 +90,108 @@ def swg(
     output: PathLike | None = None,
     plot: PathLike | None = None,
 ) -> SWGResult:
-    """Align every pair of ``sequences`` locally, and give the distances 1 - identities / alignment length.
+    """Align every pair of sequences locally, by Smith-Waterman-Gotoh, and return their distances.
 
-    ``sequences`` is paths, a reader from ``mpimr.io.sequences``, a dict of sequences by name, or a
-    ``Dataset`` of lists of ``(name, sequence)``. A gap of length L costs ``gap_open + (L - 1) * gap_extend``.
-    ``matrix`` is ``"ednafull"``, ``"blosum62"`` or a file; by default the letters decide.
-    A task aligns ``block_size`` sequences with as many others, which does not change the result.
+    The distance of a pair is 1 - identities / length, of its best local alignment.
 
-    With ``output`` the matrices go to that file, and are not kept. ``plot`` names a picture to draw.
-    Raises ``InputError``.
+    Parameters
+    ----------
+    mr : Driver
+        The driver of the run.
+    sequences : path, reader, dict or Dataset
+        Paths, a reader from ``mpimr.io.sequences``, a dict of sequences by name, or a data set whose
+        partitions are lists of ``(name, sequence)``.
+    gap_open, gap_extend : int, default 16 and 4
+        A gap of length L costs ``gap_open + (L - 1) * gap_extend``.
+    matrix : {"ednafull", "blosum62"} or path, optional
+        The substitution matrix. By default it is chosen by the letters of the sequences.
+    scores : bool, default False
+        Whether to give the scores of the alignments too.
+    dtype : {float32, float64}, default float32
+        The type of the distances.
+    block_size : int, optional
+        A task aligns this many sequences with as many others. It does not change the result.
+    output : path, optional
+        An ``.h5``, ``.csv`` or ``.npy`` file to write the matrices to, instead of keeping them. Only the
+        first can hold scores, and is written by the workers without holding the whole matrix.
+    plot : path, optional
+        A picture of the matrix to draw.
+
+    Returns
+    -------
+    SWGResult
+        The names, the matrices and a summary of the distances.
+
+    Raises
+    ------
+    InputError
+        If an argument or a sequence is unusable, or the matrix would not fit in memory.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     result = mpimr.apps.swg(mr, {"a": "ACGTACGT", "b": "ACGAACGT"}, scores=True)
+    ...     result.distances.tolist(), result.scores.tolist()
+    ([[0.0, 0.125], [0.125, 0.0]], [[40, 31], [31, 40]])
     """
-    gaps = whole_number("gap_open", gap_open, 0), whole_number("gap_extend", gap_extend, 0)
-    if not gaps[1] <= gaps[0] <= _LARGEST_GAP_COST:
+    gap_open, gap_extend = whole_number("gap_open", gap_open, 0), whole_number("gap_extend", gap_extend, 0)
+    if not gap_extend <= gap_open <= _MAX_GAP_COST:
         raise mpimr.InputError(
-            f"gap_open must lie between gap_extend and {_LARGEST_GAP_COST}, not at {gap_open}"
+            f"{argument('gap_open')} must lie between {argument('gap_extend')} and {_MAX_GAP_COST}, "
+            f"not at {gap_open}"
         )
     if np.dtype(dtype) not in (np.float32, np.float64):
-        raise mpimr.InputError(f"dtype must be float32 or float64, not {np.dtype(dtype)}")
-    hdf5 = output is not None and os.fspath(output).lower().endswith((".h5", ".hdf5"))
-    if scores and output is not None and not hdf5:
+        raise mpimr.InputError(f"{argument('dtype')} must be float32 or float64, not {np.dtype(dtype)}")
+    if scores and output is not None and not _is_hdf5(output):
         raise mpimr.InputError(f"{output}: only an .h5 file can hold both distances and scores")
-    names, letters, sources = _read(mr, sequences)
+    names, letters, sources = _read_sequences(mr, sequences)
     _plots.check(plot, sources)
     if output is not None:
         mpimr.io.check_output(output, sources)
     if not any(letters):
-        raise mpimr.InputError(f"{[*sources, 'the sequences'][0]}: no record has any letters")
-    encoded, chosen = encode(names, letters, matrix, gaps)
+        raise mpimr.InputError(f"{sources[0] if sources else 'the sequences'}: no record has any letters")
+    encoded, matrix_name = encode(names, letters, matrix, (gap_open, gap_extend))
     if empty := [name for name, sequence in zip(names, letters, strict=True) if not sequence]:
-        mr.note(
-            f"warning: {len(empty)} empty sequence(s), such as {empty[0]!r:.60}, are at distance 1 from all"
+        mr.warn(
+            f"{plural(len(empty), 'empty sequence')} (such as {empty[0]!r:.60}) put at distance 1 from all"
         )
 
-    count = len(names)
-    # Both the number of tasks and the pairs in each grow as the number of sequences does.
-    usual = 32 * min(max(math.isqrt(count) // 14, 1), 16)
-    block = usual if block_size is None else whole_number("block_size", block_size, 1)
-    dtypes = {"distances": np.dtype(dtype), **({"scores": np.dtype(np.int32)} if scores else {})}
-    labels = {"names": np.array(names, np.dtypes.StringDType())}
-    attributes = {"matrix": chosen, "gap_open": gaps[0], "gap_extend": gaps[1]}
+    if block_size is None:  # both the number of tasks and the pairs in each then grow with the input
+        block_size = 32 * min(max(math.isqrt(len(names)) // 14, 1), 16)
+    dtypes = {"distances": np.dtype(dtype)} | ({"scores": np.dtype(np.int32)} if scores else {})
+    layout = _MatrixLayout(len(names), whole_number("block_size", block_size, 1), dtypes)
+    attributes = {"matrix": matrix_name, "gap_open": gap_open, "gap_extend": gap_extend}
     with mr.job("swg") as results:
-        job = _Job(
-            mr, encoded, _Layout(count, block, dtypes), attributes | {"sequences or scores": tuple(encoded)}
-        )
-        handles: dict[str, Any] = {}
-        if not (output is not None and hdf5 and job.write_in_place(output, labels, attributes)):
-            handles = job.keep()
-            if output is not None:
-                bare = os.fspath(output).lower().endswith(".npy")
-                header = None if bare else ["name", *names]
-                mpimr.io.write_result(output, ({} if bare else labels) | handles, attributes, header)
-                handles = {}
-        results.update({name: handle.dataset for name, handle in handles.items()})
+        alignment = _AllPairsAlignment(mr, encoded, layout, attributes)
+        if output is None:
+            results.update(alignment.keep())
+        else:
+            alignment.write(output, names)
     if plot is not None:
-        pictures.draw(plot, job.digest, names)
-    return SWGResult(names, handles.get("distances"), handles.get("scores"), chosen, *job.digest.summary())
+        pictures.draw(plot, alignment.digest, names)
+    handles = {name: data.as_array() for name, data in results.items()}
+    summary = alignment.digest.summary()
+    return SWGResult(names, handles.get("distances"), handles.get("scores"), matrix_name, *summary)
 
 
-def _read(mr: "mpimr.Driver", given: Any) -> tuple[list[str], list[str], list[str]]:
-    """Names, sequences and files. Every worker needs every sequence, and they are small beside the matrix."""
-    if isinstance(given, dict) or (isinstance(given, list) and given and isinstance(given[0], tuple)):
-        records, sources = list(given.items() if isinstance(given, dict) else given), []
+def _is_hdf5(path: PathLike) -> bool:
+    return os.fspath(path).lower().endswith((".h5", ".hdf5"))
+
+
+def _read_sequences(mr: "mpimr.Driver", sequences: Any) -> tuple[list[str], list[str], list[str]]:
+    """Return names, sequences and files. Every worker needs all, and they are small beside the matrix."""
+    sources: list[str] = []
+    if isinstance(sequences, dict):
+        records = list(sequences.items())
+    elif isinstance(sequences, list) and sequences and isinstance(sequences[0], tuple):
+        records = sequences
     else:
-        reader = mpimr.io.sequences(given) if isinstance(given, str | os.PathLike | list | tuple) else given
-        data = given if isinstance(given, mpimr.Dataset) else mr.cache(reader, resident=False, quiet=True)
-        records, sources = [record for part in data.collect() for record in part], data.sources
+        if isinstance(sequences, str | os.PathLike | list | tuple):
+            sequences = mpimr.io.sequences(sequences)
+        if not isinstance(sequences, mpimr.Dataset):
+            sequences = mr.cache(sequences, resident=False, quiet=True)
+        records, sources = [record for part in sequences.collect() for record in part], sequences.sources
     if not records or not all(isinstance(r, tuple) and len(r) > 1 and isinstance(r[1], str) for r in records):
         raise mpimr.InputError("swg needs at least one sequence, and each as a name with a string")
     return [str(record[0]) for record in records], [record[1] for record in records], sources
@@ -137,45 +201,59 @@ class _UnreachableError(Exception):
     """Some worker does not see the result file."""
 
 
-class _Job:
-    """A map task for each block on or above the diagonal, and a reducer for each row of blocks."""
+class _AllPairsAlignment:
+    """Runs the shuffle, by ``keep`` or ``write``. Afterwards, ``digest`` summarises the distances."""
 
     digest: Digest
 
-    def __init__(self, mr: "mpimr.Driver", encoded: Encoded, layout: _Layout, params: dict[str, Any]) -> None:
-        self._mr, self._encoded, self._layout = mr, encoded, layout
-        self._blocks = -(-layout.items // layout.block)
-        self._saved = saved.folder_for(mr, params | {"block_size": layout.block, "types": layout.dtypes})
+    def __init__(
+        self, mr: "mpimr.Driver", encoded: Encoded, layout: _MatrixLayout, attributes: dict[str, Any]
+    ) -> None:
+        self._mr, self._encoded, self._layout, self._attributes = mr, encoded, layout, attributes
+        # Saved checkpoints are compared with these, so their form must stay.
+        sequences = encoded.codes, encoded.starts, encoded.table, encoded.gap_open, encoded.gap_extend
+        params = {"sequences or scores": sequences, "block_size": layout.block_size, "types": layout.dtypes}
+        self._directory = saved.open_directory(mr, attributes | params)
 
-    def write_in_place(self, output: PathLike, labels: dict[str, Any], attributes: dict[str, Any]) -> bool:
-        """Have the reducers write their own rows, if they all can."""
-        shapes = {name: ((self._layout.items,) * 2, dtype) for name, dtype in self._layout.dtypes.items()}
-        with suppress(_UnreachableError):
-            with mpimr.io.reserving(output, shapes, labels, attributes) as rooms:
-                if not all(self._mr.on_workers(rooms["distances"].reachable)):
-                    raise _UnreachableError
-                self._run(rooms)
-            return True
-        self._mr.note(f"some workers cannot reach {output}, so they keep the matrix, and rank 0 writes it")
-        return False
+    def keep(self) -> dict[str, "mpimr.Dataset"]:
+        """Return each matrix as a data set of blocks of rows."""
+        layout = self._layout
+        needed = layout.sequences**2 * sum(dtype.itemsize for dtype in layout.dtypes.values())
+        advice = f"write it to an .h5 file that all workers can reach, with {argument('output')}"
+        require_spread(self._mr, needed, f"the matrix of {layout.sequences:,} sequences", advice)
+        rows = self._shuffle(None)
+        return {name: rows.map(itemgetter(name), keep=True) for name in layout.dtypes}
 
-    def keep(self) -> dict[str, "mpimr.ArrayHandle"]:
-        layout, advice = self._layout, "write it to an .h5 file that all workers can reach, with -o (output=)"
-        needed = layout.items**2 * sum(dtype.itemsize for dtype in layout.dtypes.values())
-        require_spread(self._mr, needed, f"the matrix of {layout.items:,} sequences", advice)
-        rows = self._run(None)
-        return {name: rows.map(itemgetter(name), keep=True).as_array() for name in self._layout.dtypes}
+    def write(self, output: PathLike, names: list[str]) -> None:
+        """Write the matrices to a file: by the reducers if that is possible, and else through rank 0."""
+        labels = {"names": np.array(names, np.dtypes.StringDType())}
+        if _is_hdf5(output):
+            shapes = {name: ((len(names), len(names)), dtype) for name, dtype in self._layout.dtypes.items()}
+            with suppress(_UnreachableError):  # which makes reserving remove the file
+                with mpimr.io.reserving(output, shapes, labels, self._attributes) as reserved:
+                    if not all(self._mr.on_workers(reserved["distances"].reachable)):
+                        raise _UnreachableError
+                    self._shuffle(reserved)
+                return
+            self._mr.note(
+                f"some workers cannot reach {output}, so they keep the matrix, and rank 0 writes it"
+            )
+        handles: dict[str, Any] = {name: data.as_array() for name, data in self.keep().items()}
+        if os.fspath(output).lower().endswith(".npy"):
+            mpimr.io.write_result(output, handles, self._attributes)
+        else:
+            mpimr.io.write_result(output, labels | handles, self._attributes, ["name", *names])
 
-    def _run(self, rooms: dict[str, Any] | None) -> "mpimr.Dataset":
-        blocks, layout = self._blocks, self._layout
-        pairs = [(i, j) for i in range(blocks) for j in range(i + 1, blocks)] + [
-            (i, i) for i in range(blocks)
-        ]
+    def _shuffle(self, reserved: dict[str, Any] | None) -> "mpimr.Dataset":
+        layout = self._layout
+        blocks = math.ceil(layout.sequences / layout.block_size)
+        # The blocks on the diagonal are half the work, so they come last, to fill the gaps.
+        pairs = [*combinations(range(blocks), 2), *((i, i) for i in range(blocks))]
         tasks = self._mr.cache(pairs, schedule="dynamic", quiet=True)
         with tasks.progress("swg"):
             reduced = tasks.map_reduce(
-                partial(_align, layout, self._saved),
-                partial(_assemble, layout, rooms),
+                partial(_align_block, layout, self._directory),
+                partial(_join_blocks, layout, reserved),
                 self._encoded,
                 partitions=blocks,
                 partitioner=own_reducer,
@@ -186,24 +264,30 @@ class _Job:
         return rows
 
 
-def _align(
-    layout: _Layout, folder: str | None, pair: tuple[int, int], encoded: Encoded
+def _align_block(
+    layout: _MatrixLayout, directory: str | None, pair: tuple[int, int], encoded: Encoded
 ) -> list[tuple[int, Any]]:
-    from mpimr.apps._swg.blocks import align  # which loads numba, and the driver has no use for that
+    """Return ``row, (column, arrays)`` for a block and its mirror image, with an array for each matrix."""
+    from mpimr.apps._swg.blocks import align  # loads numba, which the driver does not need
 
     i, j = pair
-    if (parts := saved.find(folder, pair)) is None:
+    if (arrays := saved.load_block(directory, pair)) is None:
         stacked = align(encoded, layout.span(i), layout.span(j))
-        parts = [part.astype(dtype) for part, dtype in zip(stacked, layout.dtypes.values(), strict=False)]
-        saved.keep(folder, pair, parts)
-    return [(i, (j, parts)), *[(j, (i, [part.T for part in parts]))] * (i != j)]
+        arrays = [array.astype(dtype) for array, dtype in zip(stacked, layout.dtypes.values(), strict=False)]
+        saved.save_block(directory, pair, arrays)
+    if i == j:
+        return [(i, (j, arrays))]
+    return [(i, (j, arrays)), (j, (i, [array.T for array in arrays]))]
 
 
-def _assemble(layout: _Layout, rooms: dict[str, Any] | None, row: int, blocks: list[Any]) -> dict[str, Any]:
-    in_order = zip(*(parts for _, parts in sorted(blocks, key=itemgetter(0))), strict=True)
-    rows: dict[str, NDArray[Any]] = dict(zip(layout.dtypes, map(np.hstack, in_order), strict=True))
+def _join_blocks(
+    layout: _MatrixLayout, reserved: dict[str, Any] | None, row: int, blocks: list[Any]
+) -> dict[str, Any]:
+    """Return the digest of a row of blocks, and by name its part of each matrix that is not written here."""
+    by_matrix = zip(*(arrays for _, arrays in sorted(blocks, key=itemgetter(0))), strict=True)
+    rows: dict[str, NDArray[Any]] = dict(zip(layout.dtypes, map(np.hstack, by_matrix), strict=True))
     first = layout.span(row).start
-    digest = {"digest": Digest.of(rows["distances"], first)}
-    for name, room in (rooms or {}).items():
-        room.write(first, rows.pop(name))
-    return rows | digest
+    digest = Digest.of(rows["distances"], first)
+    for name, destination in (reserved or {}).items():
+        destination.write(first, rows.pop(name))
+    return rows | {"digest": digest}

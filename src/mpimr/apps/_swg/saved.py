@@ -1,4 +1,4 @@
-"""Finished blocks in the checkpoint folder. Each worker writes its own, as NumPy's checksummed archives."""
+"""Finished blocks in the checkpoint's directory. Each worker writes its own, as ``.npz`` with checksums."""
 
 import os
 import secrets
@@ -15,35 +15,37 @@ import mpimr
 FORMAT_VERSION = 1
 
 
-def folder_for(mr: "mpimr.Driver", params: dict[str, Any]) -> str | None:
-    if (folder := mr.checkpoint_folder("swg", params)) is None:
+def open_directory(mr: "mpimr.Driver", params: dict[str, Any]) -> str | None:
+    """Return the directory of this run's blocks, or ``None`` without checkpoints."""
+    if (directory := mr.checkpoint_folder("swg", params)) is None:
         return None
-    if not all(mr.on_workers(partial(os.access, folder, os.W_OK))):
-        mr.note(f"warning: some workers cannot reach {folder.parent}, so their blocks are not saved")
-    for unfinished in folder.glob(".*"):
+    if not all(mr.on_workers(partial(os.access, directory, os.W_OK))):
+        mr.warn(f"some workers cannot reach {directory.parent}, so their blocks are not saved")
+    for unfinished in directory.glob(".*"):
         unfinished.unlink()
-    if count := len(os.listdir(folder)):
+    if count := len(os.listdir(directory)):
         mr.note(f"swg: resumed with {count:,} finished blocks")
-    return str(folder)
+    return str(directory)
 
 
-def find(folder: str | None, pair: tuple[int, int]) -> list[NDArray[Any]] | None:
-    """``None`` also for a block that is damaged, which is then aligned again."""
-    if folder is not None:
-        with suppress(Exception), open(_path(folder, pair), "rb") as file, np.load(file) as archive:
+def load_block(directory: str | None, pair: tuple[int, int]) -> list[NDArray[Any]] | None:
+    """Return the arrays of a block, or ``None`` if it is absent or damaged, and must be aligned."""
+    if directory is not None:
+        with suppress(Exception), open(_path(directory, pair), "rb") as file, np.load(file) as archive:
             if archive["format_version"] == FORMAT_VERSION:
                 return [archive[f"arr_{number}"] for number in range(archive["count"])]
     return None
 
 
-def keep(folder: str | None, pair: tuple[int, int], parts: list[NDArray[Any]]) -> None:
-    """A block that cannot be saved is no reason to lose the others."""
-    if folder is not None:
-        aside = Path(folder, f".{secrets.token_hex(8)}.npz")
+def save_block(directory: str | None, pair: tuple[int, int], arrays: list[NDArray[Any]]) -> None:
+    """Save a block if that is possible. A full disk is no reason to end the run."""
+    if directory is not None:
+        temporary = Path(directory, f".{secrets.token_hex(8)}.npz")
         with suppress(OSError):
-            np.savez(aside, *parts, count=len(parts), format_version=FORMAT_VERSION)
-            aside.replace(_path(folder, pair))
+            np.savez(temporary, *arrays, count=len(arrays), format_version=FORMAT_VERSION)
+            temporary.replace(_path(directory, pair))
 
 
-def _path(folder: str, pair: tuple[int, int]) -> Path:
-    return Path(folder, "block-{}-{}.npz".format(*pair))
+def _path(directory: str, pair: tuple[int, int]) -> Path:
+    row, column = pair
+    return Path(directory, f"block-{row}-{column}.npz")
