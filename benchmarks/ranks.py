@@ -8,7 +8,8 @@ import psutil
 from common import Figure, memory
 
 import mpimr
-from mpimr.trace.timeline import tracing
+from mpimr.api.driver import run_state_of
+from mpimr.api.tracing import tracing
 
 RANKS = 2, 4, 8, 16, 32
 PARTITIONS, ROUNDS = 64, 20
@@ -29,7 +30,7 @@ def traffic(mr):
     for name, operation in OPERATIONS.items():
         for _ in range(ROUNDS):
             operation(data)
-        with tracing(mr) as timeline:
+        with tracing(run_state_of(mr)) as timeline:
             for _ in range(ROUNDS):
                 operation(data)
         counts = [(rank["messages"], rank["sent"] + rank["received"]) for rank in timeline.traffic().values()]

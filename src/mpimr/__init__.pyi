@@ -16,9 +16,9 @@ from .driver.loop import Loop as Loop
 from .launch.run import run as run
 from .launch.session import Session as Session
 from .launch.session import start as start
-from .ops.fold.schema import MAX as MAX
-from .ops.fold.schema import MIN as MIN
-from .ops.fold.schema import SUM as SUM
+from .ops.reductions import MAX as MAX
+from .ops.reductions import MIN as MIN
+from .ops.reductions import SUM as SUM
 from .ops.shuffle.keys import ToAll as ToAll
 from .ops.shuffle.program import Program as Program
 from .worker.task import Task as Task

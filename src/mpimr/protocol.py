@@ -1,54 +1,235 @@
-"""The vocabulary of driver and workers.
+"""The messages between the driver and the workers, as typed records.
 
-A command's head is ``(name, arguments, news, number)``. Its first parcel, if it has one, is the broadcast
-value; the parcels of newly shipped functions come last. ``Worker`` has one method a command.
+A *round* is one *command*, which the driver broadcasts, and the workers' answer to it. They answer most
+commands with a *reply* each, and a fold with one MPI reduction. During a round, a worker may also
+send the driver *events*, such as a request for its next task.
+
+This module has the base classes, and the messages that the core itself needs. Each operation defines its own
+in ``ops/<operation>/messages.py``.
 """
 
-from typing import Any, NamedTuple
+import copy
+import re
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-READ = "read"  # take pieces and read them
-LOAD = "load"  # turn what was read into partitions
-MAP = "map"  # apply a function to each partition, and reply with the results or keep them
-FETCH = "fetch"  # reply with chosen partitions
-FOLD = "fold"  # apply a function, and reduce the results in the form agreed before
-DESCRIBE = "describe"  # reply with the form of a fold result that did not fit the agreement
-AGREE = "agree"  # adopt a form, and reduce that result in it
-COMBINE = "combine"  # fold with the user's own operation, and reply with the result
-BRANCH = "branch"  # fold in a fixed order, and reply with the nodes of the tree that are complete
-EMIT = "emit"  # apply a function that yields pairs, and hold them by reducer
-REDUCE = "reduce"  # exchange those pairs among the workers, and reduce them
-HOLD = "hold"  # keep the broadcast value as a variable
-SHOW = "show"  # reply with a variable, if this is the first worker
-ALLGATHER = "allgather"  # make a variable by joining the arrays that the last fold's tasks left
-ALLREDUCE = "allreduce"  # make one by summing them
-PARTS = "parts"  # reply with them
-TRACE = "trace"  # begin to record each round
-RECORD = "record"  # cease to, and reply with the record
-REPORT = "report"  # begin or cease to send word of the tasks of a data set as they finish
-CALL = "call"  # reply with the result of a function
-HOST = "host"  # reply with the name of the host
-BORROW = "borrow"  # add some partitions of one data set to another
-RESUME = "resume"  # after a loss, keep only the partitions that the driver knows to be here
-STOW = "stow"  # under a share scheme, move a new data set to the input pool
-METER = "meter"  # under a share scheme, reply with the meter's reading
-RESET = "reset"  # forget a failed round, and all scratch
-NEWS = "news"  # nothing but the news
-STOP = "stop"
+from mpimr.serialize.envelope import Message
+from mpimr.serialize.failure import TaskId
+from mpimr.serialize.functions import FunctionUpdate
+from mpimr.serialize.payload import Payload
 
-# The first item of a reply's head. DONE is followed by a summary of a Bundle, and FAILED by a Failure.
-# WANT asks for the next task of a dynamic data set, and CLOCK for the driver's time.
-# FINISHED is followed by a number of tasks, and SUPPLY by a request that concerns the input pool.
-# STARTED names the task that comes next, if any, and is answered with whether to go on doing so.
-DONE, FAILED, CLEAN, WANT, FINISHED, SUPPLY = "done", "failed", "clean", "want", "finished", "supply"
-STARTED, CLOCK = "started", "clock"
+
+@dataclass
+class Reply:
+    """A worker's answer to a command. The base class says only that the command is done.
+
+    The user's values go in ``payloads``, whose arrays are sent without a copy. Other fields are pickled.
+    """
+
+    payloads: list[Payload] = field(default_factory=list, kw_only=True)
+
+
+@dataclass
+class PartitionValues(Reply):
+    """A reply with one payload for each of these partitions."""
+
+    indices: list[int]
+
+
+ReplyType = TypeVar("ReplyType", bound=Reply)
+
+
+class Command(Generic[ReplyType]):
+    """The base of all commands, which are dataclasses. The type parameter is the class of the replies.
+
+    Fields hold mpimr's own plain values. The user's broadcast value travels beside the command, as a payload.
+    """
+
+    name: ClassVar[str]
+    """The name of the class in snake case. It identifies the command in a message and in a trace."""
+    runs_reducers: ClassVar[bool] = False
+    """Whether a trace counts the time of its tasks as reducing, and not as mapping."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = re.sub(r"(?<=.)([A-Z])", r"_\1", cls.__name__).lower()
+
+
+# Where a command is answered by a reduction, this element of its buffer is positive if any worker has failed.
+FAILED_SLOT = 0
+
+
+@dataclass
+class TaskCommand(Command[ReplyType]):
+    """A command that calls one of the user's functions on each partition of a data set."""
+
+    dataset: int
+    function: int
 
 
 class ControlUpdate(NamedTuple):
-    """Housekeeping that rides on the next command."""
+    """Changes on the driver that the workers must follow. It goes with the next command, to save a round."""
 
-    released: list[int]  # data sets and variables
-    forgotten: list[int]  # functions
-    # Functions: the number, and whether it has no fingerprint; or within one process, the object itself.
-    shipped: list[tuple[int, Any]]
+    released: list[int]  # the ids of data sets and variables
+    functions: FunctionUpdate  # whose payloads come after the command's own
     import_path: list[str]
-    folder: str | None  # a new working folder
+    working_directory: str | None  # only if it has changed
+
+
+# What the driver broadcasts: the command's name and fields, the round's number, any update, and whether each
+# worker is also sent ScatteredItems. It is a plain tuple, since pickling a class would slow every round.
+CommandHeader = tuple[str, tuple[Any, ...], int, ControlUpdate | None, bool]
+
+
+def encode_command(
+    command: Command[Any], number: int = -1, update: ControlUpdate | None = None, scattered: bool = False
+) -> CommandHeader:
+    return command.name, tuple(command.__dict__.values()), number, update, scattered
+
+
+def is_stop(header: CommandHeader) -> bool:
+    return header[0] == Stop.name
+
+
+# The core's commands, and their replies.
+
+
+@dataclass
+class Stop(Command[Reply]):
+    """Leave the event loop. It is not answered."""
+
+
+@dataclass
+class Reset(Command[Reply]):
+    """Forget a failed round, and empty all scratch. It is answered by ``ResetDone``."""
+
+    cancelled: bool  # whether the driver has sent a cancellation, which each worker must now receive
+
+
+@dataclass
+class FreeMemory(Command[Reply]):
+    """Give unused memory back to the system."""
+
+
+@dataclass
+class HostName(Reply):
+    """The name of a worker's host."""
+
+    host: str
+
+
+@dataclass
+class GetHostName(Command[HostName]):
+    """Reply with the name of the host."""
+
+
+@dataclass
+class ReportProgress(Command[Reply]):
+    """Start or stop sending ``TasksFinished`` for the tasks of a data set."""
+
+    dataset: int
+    enabled: bool
+
+
+@dataclass
+class AdoptPartitions(Command[Reply]):
+    """Add some partitions of one data set to another, without a copy. Recomputation uses this."""
+
+    target: int
+    source: int
+    indices: list[int]
+
+
+@dataclass
+class OpenTaskBoard(Command[Reply]):
+    """From now on, record the running tasks in the host's shared memory; see ``worker/task_board.py``."""
+
+    ranks: list[int]  # of the workers, as they were at the start
+
+
+@dataclass
+class InterruptedTasks(Reply):
+    """The tasks that dead workers of this host were running, each with its worker's rank."""
+
+    tasks: dict[TaskId, int]
+
+
+@dataclass
+class ResumeAfterLoss(Command[InterruptedTasks]):
+    """After some workers have died, keep only the partitions that the driver expects on this worker."""
+
+    owners: dict[int, list[int]]  # for each data set, the worker that holds each partition
+    dead_ranks: list[int]
+
+
+# From the driver to one worker.
+
+
+class ScatteredItems(NamedTuple):
+    """Follows a command, with one payload for each of these partitions."""
+
+    indices: list[int]
+
+
+class TaskAssignment(NamedTuple):
+    """The answer to ``TaskRequest``. Its payloads are the partition's piece, and any scattered item."""
+
+    partition: int | None  # None if no task is left
+
+
+# Events, from a worker to the driver. ``TaskFailure`` is one too.
+
+
+class ReplyBatch(NamedTuple):
+    """``Replies`` as they travel. The payloads of all follow, in the same order."""
+
+    workers: int
+    failed: bool
+    replies: list[tuple[int, Reply, int]]  # the worker, its reply without payloads, and their number
+
+
+@dataclass
+class Replies:
+    """The replies of some workers to one command. Merged replies stand under the first of their workers."""
+
+    workers: int = 0  # that have answered
+    failed: bool = False  # whether any of those failed, and so has no reply
+    by_worker: dict[int, Reply] = field(default_factory=dict)
+
+    def to_message(self) -> Message:
+        entries, payloads = [], []
+        for worker, reply in self.by_worker.items():
+            bare = copy.copy(reply)
+            bare.payloads = []
+            entries.append((worker, bare, len(reply.payloads)))
+            payloads += reply.payloads
+        return ReplyBatch(self.workers, self.failed, entries), payloads
+
+    def add_message(self, batch: ReplyBatch, payloads: list[Payload]) -> None:
+        self.workers += batch.workers
+        self.failed |= batch.failed
+        start = 0
+        for worker, reply, count in batch.replies:
+            reply.payloads = payloads[start : start + count]
+            self.by_worker[worker] = reply
+            start += count
+
+
+class ResetDone(NamedTuple):
+    """The worker has carried out ``Reset``."""
+
+
+class TaskRequest(NamedTuple):
+    """Asks for the next task of a data set with a dynamic schedule."""
+
+
+class TasksFinished(NamedTuple):
+    """Progress: the worker has finished some more tasks."""
+
+    tasks: int
+
+
+class TaskStarting(NamedTuple):
+    """After a loss, names the task that the worker runs next. The answer is whether to go on naming them."""
+
+    task: TaskId | None  # None when it has run its last

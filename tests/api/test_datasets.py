@@ -237,11 +237,11 @@ def test_a_handle_outlives_main_but_a_data_set_does_not(world):
             data.collect()
 
 
-def test_idle_workers_get_a_warning(drive, capsys):
+def test_idle_workers_get_a_warning(drive, recwarn):
     @drive
     def main(mr):
         mr.cache([1]).collect()
-        assert ("than partitions (1)" in capsys.readouterr().err) == (mr.workers > 1)
+        assert any("than partitions (1)" in str(warning.message) for warning in recwarn) == (mr.workers > 1)
 
 
 def test_a_task_may_use_its_arrays_again(drive):

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 from contextlib import suppress
 
 import h5py
@@ -72,9 +73,8 @@ def test_a_terminal_gets_a_bar():
     with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
         while chunk := terminal.read(4096):
             shown += chunk
-    assert "━".encode() in shown
-    assert b" 1/300" in shown
-    assert b"\r\x1b[Kk-means: converged" in shown
+    assert re.search(rb"\rk-means \|.{20,}\| 1/300, ", shown)
+    assert re.search(rb"\r +\rk-means: converged", shown)  # over the erased bar
 
 
 @pytest.mark.slow(after=3)

@@ -54,7 +54,9 @@ def test_a_steady_fold_is_one_bcast_and_one_reduce(drive, world, length):
             assert (first, second) == ("Ibcast", "Ireduce")
             assert relation == MPI.CONGRUENT  # a duplicate, not the user's own communicator
             assert value.tobytes() in command
-            assert b"cloudpickle" not in command[: command.index(value.tobytes())]
+            length_sent = int.from_bytes(command[:8], "little")  # what follows that is left over
+            assert length_sent < value.nbytes + 150  # which leaves no room for a function
+            assert b"cloudpickle" not in command[: 8 + length_sent]
             assert len(dense) == 8 * (2 + length + 4 + 2)
 
     drive(main, comm=spy_on(world, calls))

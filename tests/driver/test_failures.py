@@ -169,7 +169,7 @@ def test_a_failure_spares_the_other_workers_their_remaining_partitions(drive, tm
 
 @pytest.mark.parametrize("kind", ["fold", "map"])
 def test_a_failure_is_raised_while_another_task_is_stuck(drive, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("mpimr.driver.dispatcher._PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("mpimr.driver.dispatcher._FAILURE_WAIT_SECONDS", 0.1)
 
     def work(index, gate):
         while index == 1 and not gate.exists():

@@ -115,8 +115,8 @@ def test_text_that_is_not_resident_is_read_in_each_round(drive, write):
 @pytest.mark.parametrize("schedule", ["static", "dynamic"])
 def test_progress_of_one_round(drive, monkeypatch, capsys, schedule):
     monkeypatch.setattr("mpimr.worker.state._REPORT_SECONDS", 0)
-    monkeypatch.setattr("mpimr.api.progress._FIRST_LINE_SECONDS", 0)
-    monkeypatch.setattr("mpimr.api.progress._LONGEST_GAP_SECONDS", 0)
+    monkeypatch.setattr("mpimr.api.reporter._FIRST_LINE_SECONDS", 0)
+    monkeypatch.setattr("mpimr.api.reporter._LONGEST_GAP_SECONDS", 0)
 
     @drive
     def main(mr):

@@ -8,7 +8,7 @@ import pytest
 from harness import ROOT, in_process
 
 import mpimr
-from mpimr.driver.placement import balance, in_runs
+from mpimr.driver.placement import place_balanced, place_contiguous
 from mpimr.io.reader import default_partitions
 
 
@@ -49,10 +49,10 @@ def test_the_default_number_of_partitions(size, count):
 
 
 def test_placement():
-    assert balance([5] * 7, 3) == [0, 1, 2, 0, 1, 2, 0]
-    assert balance([1, 1, 9, 3, 4], 2) == [1, 1, 0, 1, 1]
-    assert in_runs([5] * 6, 3) == [0, 0, 1, 1, 2, 2]
-    assert in_runs([0, 0], 2) == [0, 1]
+    assert place_balanced([5] * 7, 3) == [0, 1, 2, 0, 1, 2, 0]
+    assert place_balanced([1, 1, 9, 3, 4], 2) == [1, 1, 0, 1, 1]
+    assert place_contiguous([5] * 6, 3) == [0, 0, 1, 1, 2, 2]
+    assert place_contiguous([0, 0], 2) == [0, 1]
 
 
 def test_text_stays_text_in_csv(tmp_path):

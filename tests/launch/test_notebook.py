@@ -173,7 +173,7 @@ def test_sessions_in_one_process_keep_their_own_data():
     assert repr(one) == "<mpimr.Session workers=0, closed>"
 
 
-@pytest.mark.parametrize("step", ["broadcast", "send", "reply", "poll"])
+@pytest.mark.parametrize("step", ["broadcast", "send", "send_to", "poll"])
 def test_an_interrupt_in_one_process_keeps_the_data(step):
     with mpimr.start(0) as mr:
         data = mr.cache([1, 2])

@@ -233,10 +233,10 @@ def test_many_array_pairs(drive, key_type, value_type, memory):
         return keys.astype(key_type), rng.integers(-30_000, 30_000, len(keys)).astype(value_type)
 
     def main(mr):
-        from mpimr.ops.shuffle.buffers.array_totals import Totals
+        from mpimr.ops.shuffle.buffers.array_totals import ArrayTotals
 
         data = mr.cache(range(4), pairs)
-        data.map(lambda _: setattr(Totals, "_patience", 400_000))
+        data.map(lambda _: setattr(ArrayTotals, "_work_before_numba", 400_000))
         keys, values = map(np.concatenate, zip(*map(pairs, range(4)), strict=True))
         distinct, inverse = np.unique(keys, return_inverse=True)
         for op, ufunc, start in (SUM, np.add, 0), (MIN, np.minimum, 1e9), (MAX, np.maximum, -1e9):
@@ -329,7 +329,7 @@ def test_a_partitioner_of_ones_own(drive):
 
 def fickle(key, count):
     try:
-        return int(mpimr.task()._role == "reducer")
+        return int(mpimr.task().role == "reducer")
     except RuntimeError:
         return 0
 

@@ -91,7 +91,7 @@ def test_a_variable_is_read_only_and_is_freed(drive):
                 data.map(lambda _: kept.shape)
         for _ in range(10):
             data.allgather(lambda n: np.array([n]))
-        assert set(mr.on_workers(lambda: len(worker._own().variables))) == {1}
+        assert set(mr.on_workers(lambda: len(worker.VariableStore.current().variables))) == {1}
 
     drive(main)
 

@@ -9,12 +9,12 @@ def test_spans_never_overlap_and_gaps_join_again(steps):
     space, held = FirstFitAllocator(128, 4224), {}
     for size, slot in steps:
         if slot in held:
-            space.give_back(held.pop(slot)[0])
-        elif (start := space.take(size)) is not None:
+            space.free(held.pop(slot)[0])
+        elif (start := space.allocate(size)) is not None:
             assert start % 64 == 0
             assert 128 <= start <= 4224 - size
             assert all(stop <= start or start + size <= other != start for other, stop in held.values())
             held[slot] = start, start + size
     for start, _ in held.values():
-        space.give_back(start)
-    assert (space.take(4097), space.take(4096)) == (None, 128)
+        space.free(start)
+    assert (space.allocate(4097), space.allocate(4096)) == (None, 128)

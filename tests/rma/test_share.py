@@ -32,9 +32,7 @@ def windows(*_):
 
     from mpi4py import MPI
 
-    found = [
-        own._window for own in gc.get_objects() if type(own).__name__ == "Pool" and hasattr(own, "_window")
-    ]
+    found = [own._win for own in gc.get_objects() if type(own).__name__ == "Window" and hasattr(own, "_win")]
     return [(w.Get_attr(MPI.WIN_BASE), w.Get_attr(MPI.WIN_SIZE)) for w in found if w != MPI.WIN_NULL]
 
 

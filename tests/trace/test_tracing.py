@@ -72,14 +72,15 @@ ROUNDS = {
 @pytest.mark.ranks_exactly(5)
 @pytest.mark.parametrize("kind", ROUNDS)
 def test_the_driver_hears_from_two_workers_at_most(drive, kind):
-    from mpimr.trace.timeline import tracing
+    from mpimr.api.driver import run_state_of
+    from mpimr.api.tracing import tracing
 
     one, messages = ROUNDS[kind]
 
     def main(mr):
         data = mr.cache(range(8))
         one(data), one(data)
-        with tracing(mr) as timeline:
+        with tracing(run_state_of(mr)) as timeline:
             for _ in range(20):
                 one(data)
         own = timeline.traffic()[0]

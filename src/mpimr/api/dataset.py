@@ -1,197 +1,232 @@
-"""Cached data, and the rounds that can be run over it."""
+"""``mpimr.Dataset``: partitions that the workers hold, and the operations on them."""
 
-import gc
 import os
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import Enum
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, overload
+from time import perf_counter
+from typing import Any, Literal, NoReturn, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpimr import protocol
 from mpimr._errors import InputError
 from mpimr._heap import give_back_memory
-from mpimr.api import writing
+from mpimr.api.dataset_state import DatasetState
 from mpimr.api.handle import ArrayHandle
-from mpimr.api.variable import Exchanger, Variable
-from mpimr.driver.lineage import Lineage, mend
-from mpimr.driver.partition_map import PartitionMap
-from mpimr.io.reader import Plan
-from mpimr.ops.fold.driver import FoldDriver, ReproducibleFoldDriver
-from mpimr.ops.fold.schema import SUM, Op
-from mpimr.ops.load.driver import Built, Derived, Recipe, Shuffled, Sourced
-from mpimr.ops.shuffle import driver
-from mpimr.ops.shuffle.routing import Partitioner, Router
-from mpimr.ops.shuffle.spec import Reduction, Spec
-from mpimr.serialize.functions import serialize_for_workers
-from mpimr.serialize.payload import Payload, copy_payload
-from mpimr.worker.partition import Outline, outline
+from mpimr.api.run_state import RunState
+from mpimr.api.variable import Variable, pickling_variables
+from mpimr.driver.loop import Loop
+from mpimr.io.results import check_output
+from mpimr.ops.base import Transformation
+from mpimr.ops.collectives import driver as collectives
+from mpimr.ops.collectives.messages import VariableMade
+from mpimr.ops.map.driver import MapTransformation, map_to_driver
+from mpimr.ops.reductions import SUM, Op
+from mpimr.ops.shuffle.driver import Reduction, Shuffle, count_reducers, split_by_key
+from mpimr.ops.shuffle.routing import Partitioner
+from mpimr.ops.write import driver as writing
+from mpimr.protocol import ReportProgress, TasksFinished
+from mpimr.serialize.payload import Payload, copy_payload, serialize, serialize_for_workers
 
-if TYPE_CHECKING:
-    from mpimr.api.driver import Driver
-
-# The driver fetches about this much at a time when it writes a result.
-_BATCH_BYTES = 8 << 20
-
-Result = TypeVar("Result")
 Scattered = Sequence[Any] | Mapping[Any, Any]
 
 
-class _Absent(Enum):
-    ABSENT = "no broadcast value"  # None is a value like any other
+class _NotGiven(Enum):
+    """The default of ``broadcast``, for which ``None`` is a value like any other."""
+
+    NOT_GIVEN = "no broadcast value"
+
+    def __repr__(self) -> str:
+        return "..."
 
 
-_ABSENT: Any = _Absent.ABSENT
-
-
-@contextmanager
-def _without_gc() -> Iterator[None]:
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+_NOT_GIVEN: Any = _NotGiven.NOT_GIVEN
 
 
 class Dataset:
-    """Partitions held by the workers. Made by ``Driver.cache``, or by a round with ``keep=True``.
+    """Data that is divided into partitions, which the workers hold from round to round.
 
-    A data set is freed by ``release``, or soon after nothing refers to it any more.
+    `Driver.cache` makes one, and so do `map` and `map_reduce` with ``keep=True``. Partitions are read-only. A
+    data set works only inside ``main``, or its session. It is freed by `release`, or soon after nothing
+    refers to it any more.
+
+    Examples
+    --------
+    >>> import mpimr, numpy as np
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     data = mr.cache(np.arange(10), partitions=2)
+    ...     data.map(len), int(data.fold(np.sum))
+    ([5, 5], 45)
     """
 
-    def __init__(
-        self,
-        driver: "Driver",
-        recipe: Recipe,
-        build: Callable[[PartitionMap], Built],
-        parents: Sequence["Dataset"] = (),
-    ) -> None:
-        self._driver = driver
-        self._rounds = rounds = driver._rounds
-        self._recipe = recipe
-        self._number = next(driver._numbers)
-        self._held = PartitionMap(rounds, self._number)
-        self._released = False
-        self._free = weakref.finalize(self, self._held.release)
-        self._lineage: Lineage = Lineage(recipe, [parent._lineage for parent in parents], self._number)
-        try:
-            self._built = build(self._held)
-            if self._built.outlines is not None and (note := rounds.supply.stow(self._held)):
-                driver.note(note)
-        except BaseException:
-            self._free()
-            raise
-        self._lineage.built(self._held, self._built.numbering)
-        driver._survival.holdings.add(self._held)
-        parent = parents[0] if parents else None
-        self._is_keyed = isinstance(recipe, Shuffled)  # whether its partitions are the results of reducers
-        self._ids: NDArray[Any] | None = parent._ids if parent else None
-        # The rows of each partition of the table that it comes from, if some of that were dropped.
-        self._rows_left: list[int] | None = self._built.rows if self._built.dropped else None
-        if parent and not self._is_keyed:
-            self._rows_left = parent._rows_left
-        self._keyed_by: Spec | None = None  # the shuffle that decided which partition a key belongs to
-        if isinstance(recipe, Sourced):
-            self._plan: Plan = recipe.plan
-            self._held.all_vacant = self._built.rows is not None and not any(self._built.rows)
-        else:
-            assert parent is not None
-            self._plan = parent._plan
-            if isinstance(recipe, Shuffled):
-                self._keyed_by = recipe.spec
-            else:
-                self._held.all_vacant, self._keyed_by = parent._held.all_vacant, parent._keyed_by
-        self._folder = (ReproducibleFoldDriver if rounds.reproducible else FoldDriver)(self._held)
+    def __init__(self, run: RunState, state: DatasetState) -> None:
+        self._run, self._state = run, state
 
     @property
     def partitions(self) -> int:
         """The number of partitions."""
-        return len(self._held.owners)
+        return self._state.count
 
     @property
     def shape(self) -> tuple[int, ...] | None:
-        """The shape of the array or table that was cached, before any ``load``; else ``None``."""
-        if self._built.rows is None or self._plan.row_shape is None:
-            return None
-        return sum(self._built.rows), *self._plan.row_shape
+        """The shape of the array or table that was cached, before any ``load``; ``None`` for other data."""
+        return self._state.info.shape
 
     @property
     def dtype(self) -> "np.dtype[Any] | None":
-        """Likewise, the type of its values."""
-        return None if self.shape is None else self._plan.dtype
+        """The dtype of the array or table that was cached, before any ``load``; ``None`` for other data."""
+        return self._state.info.dtype
 
     @property
     def columns(self) -> list[str] | None:
-        """The names of a table's columns, without its target; else ``None``."""
-        return list(self._plan.columns) if isinstance(self._recipe, Sourced) and self._plan.columns else None
+        """The names of the cached table's columns, without its target; ``None`` for other data."""
+        return list(self._state.info.columns) or None
 
     @property
     def ids(self) -> NDArray[Any] | None:
-        """A graph's ids, sorted, at the positions by which its links name them; else ``None``."""
-        return self._ids
+        """A graph's vertex ids, sorted: its edges name each vertex by its position here. Else ``None``."""
+        return self._state.info.ids
 
     @property
     def sources(self) -> list[str]:
         """The files that the data was read from, in input order."""
-        return list(dict.fromkeys(str(piece.source) for piece in self._plan.pieces if piece.source))
+        return list(self._state.info.files)
 
     @property
     def resident(self) -> bool:
-        """Whether the workers keep the partitions in memory."""
-        return not isinstance(self._recipe, Sourced) or self._recipe.resident
+        """Whether the workers keep the partitions in memory, and do not read them again in each round."""
+        return self._state.info.resident
 
     @property
     def left_out(self) -> list[str]:
         """The names of a table's columns that were not read, because they hold text or an index."""
-        return list(self._plan.left_out)
+        return list(self._state.info.left_out)
 
     @property
     def dropped_rows(self) -> int:
-        """The number of rows that a table's ``drop_missing`` removed."""
-        return self._built.dropped
-
-    def input_rows(self) -> ArrayHandle:
-        """Each row's position in the array or table that was cached, counting dropped rows too."""
-        return self.map(writing.input_rows, keep=True).as_array()
+        """The number of rows that ``drop_missing`` removed from this table, or the one it was mapped from."""
+        return self._state.info.dropped_rows
 
     def fold(
-        self, fn: Callable[..., Any], broadcast: Any = _ABSENT, op: Op | Callable[[Any, Any], Any] = SUM
+        self, fn: Callable[..., Any], broadcast: Any = _NOT_GIVEN, op: Op | Callable[[Any, Any], Any] = SUM
     ) -> Any:
-        """Combine ``fn(partition, broadcast)`` over all partitions.
+        """Apply a function to every partition, and combine the results into one.
 
-        With ``SUM``, ``MIN`` or ``MAX``, results are numbers and arrays, nested in tuples, lists,
-        dicts and dataclasses, with the same nesting and shapes from every partition. Any other ``op``
-        is an associative and commutative function of two results. Partitions of an array or a table
-        that got no rows are skipped. Raises ``TaskError``.
+        Partitions of an array or a table that got no rows are skipped.
+
+        Parameters
+        ----------
+        fn : callable
+            Called as ``fn(partition, broadcast)``, or as ``fn(partition)`` without a broadcast value.
+        broadcast : object, optional
+            A value that is sent to all workers for this round. Its arrays are read-only there.
+        op : {mpimr.SUM, mpimr.MIN, mpimr.MAX} or callable, default mpimr.SUM
+            With one of the first three, results are numbers and arrays, nested in tuples, lists, dicts and
+            dataclasses, with the same nesting and shapes from every partition. They are combined element by
+            element, in one MPI reduction. A function must be associative and commutative. It gets two results
+            of any type, and may change and return the first.
+
+        Returns
+        -------
+        object
+            The combined result.
+
+        Raises
+        ------
+        TaskError
+            If ``fn`` or ``op`` raises, or if the results do not fit together.
+
+        Examples
+        --------
+        >>> import mpimr, numpy as np
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     points = mr.cache(np.arange(6.0), partitions=3)
+        ...     count, squares = points.fold(lambda x, center: (len(x), np.sum((x - center) ** 2)), 2.5)
+        >>> count, float(squares)
+        (6, 17.5)
         """
-        payloads = self._prepare(fn, broadcast)
-        if type(op) is Op:
-            return self._run(self._folder.reduce, fn, payloads, op)
-        if not callable(op):
+        payloads, state = self._prepare(fn, broadcast), self._state
+        if type(op) is not Op and not callable(op):
             raise TypeError(
                 f"op must be mpimr.SUM, mpimr.MIN, mpimr.MAX or a function of two results, not {op!r}"
             )
-        return self._run(self._folder.combine, fn, payloads, op)
+        if not self._run.faults.enabled:  # the same as below, but in fewer calls
+            return state.folds.fold(fn, payloads, op)
+        return state.run(lambda: state.folds.fold(fn, payloads, op))
 
-    def allgather(self, fn: Callable[..., Any], broadcast: Any = _ABSENT) -> tuple[Variable, Any]:
-        """Join arrays by rows, in partition order, and leave the whole with every worker.
+    def allgather(self, fn: Callable[..., Any], broadcast: Any = _NOT_GIVEN) -> tuple[Variable, Any]:
+        """Join one array from each partition by rows, and leave the whole with every worker.
 
-        ``fn(partition, broadcast)`` returns an array, or a pair of an array and a summary. The arrays never
-        reach the driver. It gets their ``Variable``, and the sum of the summaries, as from ``fold``.
+        The arrays go straight between the workers, and never reach the driver.
+
+        Parameters
+        ----------
+        fn : callable
+            Called as in `fold`. It returns an array, or a pair of an array and a small *summary*, such as a
+            residual for the loop's stop test.
+        broadcast : object, optional
+            As in `fold`.
+
+        Returns
+        -------
+        whole : Variable
+            The arrays, joined in the order of the partitions.
+        summary : object
+            The sum of the summaries, as `fold` gives it; ``None`` if there are none.
+
+        Raises
+        ------
+        TaskError
+            If ``fn`` raises, or returns no array of numbers.
+        InputError
+            If the arrays differ in their dtype or in the shape of a row.
+
+        Examples
+        --------
+        >>> import mpimr, numpy as np
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     matrix = mr.cache(2 * np.eye(4), partitions=2)
+        ...     product, _ = matrix.allgather(lambda rows, x: rows @ x, broadcast=np.arange(4))
+        ...     product.collect()
+        array([0., 2., 4., 6.])
         """
-        payloads = self._prepare(fn, broadcast)
-        return self._run(Exchanger(self._driver, self._held, self._folder).allgather, fn, payloads)
+        return self._make_variable(collectives.allgather, fn, broadcast)
 
-    def allreduce(self, fn: Callable[..., Any], broadcast: Any = _ABSENT) -> tuple[Variable, Any]:
-        """Like ``allgather``, but the arrays have one shape, and are summed."""
-        payloads = self._prepare(fn, broadcast)
-        return self._run(Exchanger(self._driver, self._held, self._folder).allreduce, fn, payloads)
+    def allreduce(self, fn: Callable[..., Any], broadcast: Any = _NOT_GIVEN) -> tuple[Variable, Any]:
+        """Sum one array from each partition, and leave the sum with every worker.
+
+        Parameters
+        ----------
+        fn : callable
+            As in `allgather`, but all arrays have the same shape.
+        broadcast : object, optional
+            As in `fold`.
+
+        Returns
+        -------
+        total : Variable
+            The sum of the arrays.
+        summary : object
+            The sum of the summaries, as `fold` gives it; ``None`` if there are none.
+
+        Raises
+        ------
+        TaskError
+            If ``fn`` raises, or returns no array of numbers.
+        InputError
+            If the arrays differ in their dtype or shape.
+
+        Examples
+        --------
+        >>> import mpimr, numpy as np
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     data = mr.cache(np.ones((6, 2)), partitions=3)
+        ...     column_sums, rows = data.allreduce(lambda x: (x.sum(axis=0), len(x)))
+        ...     column_sums.collect(), rows
+        (array([6., 6.]), 6)
+        """
+        return self._make_variable(collectives.allreduce, fn, broadcast)
 
     @overload
     def map(
@@ -215,36 +250,59 @@ class Dataset:
     def map(
         self,
         fn: Callable[..., Any],
-        broadcast: Any = _ABSENT,
+        broadcast: Any = _NOT_GIVEN,
         scatter: Scattered | None = None,
         keep: bool = False,
     ) -> "list[Any] | Dataset":
-        """Return ``fn(partition, item, broadcast)`` for each partition, in order.
+        """Apply a function to every partition.
 
-        ``scatter`` has one item for each partition. Over a result of ``map_reduce`` it may be a dict:
-        each partition's item is then a dict of the pairs whose keys belong to it. An argument that is
-        not given is not passed. With ``keep``, the results stay on the workers as a new data set.
-        Raises ``TaskError``.
+        Parameters
+        ----------
+        fn : callable
+            Called as ``fn(partition, item, broadcast)``. An argument that is not given is left out.
+        broadcast : object, optional
+            A value that is sent to all workers for this round. Its arrays are read-only there.
+        scatter : sequence or dict, optional
+            One item for each partition. Over a result of `map_reduce` it may be a dict: each partition's item
+            is then a dict of the pairs whose keys belong to that partition.
+        keep : bool, default False
+            Whether the results stay on the workers, as a new data set.
+
+        Returns
+        -------
+        list or Dataset
+            The results, in the order of the partitions.
+
+        Raises
+        ------
+        TaskError
+            If ``fn`` raises, or returns something that cannot be pickled.
+        InputError
+            If ``scatter`` does not fit the partitions.
+
+        Examples
+        --------
+        >>> import mpimr
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     words = mr.cache(["to", "be"])
+        ...     words.map(lambda word, times, end: word * times + end, scatter=[1, 2], broadcast="!")
+        ['to!', 'bebe!']
         """
-        payloads, items = self._prepare(fn, broadcast), self._items(scatter)
-        functions = self._rounds.functions
-        if keep:
-            items = None if items is None else [copy_payload(item) for item in items]
-            recipe = Derived(functions.snapshot(fn), [copy_payload(p) for p in payloads], items)
-            made = self._run(
-                Dataset, self._driver, recipe, lambda held: recipe.build(held, self._held), [self]
-            )
-            return self._driver._derived(made, fn, broadcast, scatter)
-        held = self._held
-        return held.results(
-            self._run(lambda: held.ask(protocol.MAP, (functions.number(fn), None), payloads, items))
+        payloads, items, state = self._prepare(fn, broadcast), self._scatter(scatter), self._state
+        if not keep:
+            return state.run(lambda: map_to_driver(state.partitions, fn, payloads, items))
+        transformation = MapTransformation(
+            self._run.dispatcher.functions.snapshot(fn),
+            list(map(copy_payload, payloads)),
+            items and list(map(copy_payload, items)),
         )
+        return self._derive(transformation, [self], fn, broadcast, scatter)
 
     def map_reduce(
         self,
         map: Callable[..., Any],
         reduce: Reduction,
-        broadcast: Any = _ABSENT,
+        broadcast: Any = _NOT_GIVEN,
         combiner: Reduction = None,
         partitions: int | None = None,
         partitioner: Partitioner | None = None,
@@ -254,96 +312,266 @@ class Dataset:
         reducers: "Dataset | None" = None,
         as_arrays: bool = False,
     ) -> Any:
-        """Group the ``(key, value)`` pairs that ``map`` yields, and return ``{key: reduce(key, values)}``.
+        """Map the partitions to key-value pairs, group the values by key, and reduce each group.
 
-        ``map`` is called as in ``Dataset.map``. It may also return a dict, or yield an array of keys
-        with an array of values. ``reduce`` gets a key's values in partition order. It may instead be
-        ``SUM``, ``MIN`` or ``MAX``, which need no Python call, or ``None``, which only groups.
-        ``combiner`` is like ``reduce``, but runs before the pairs travel, any number of times.
+        The pairs go straight between the workers. They spill to disk if they exceed the run's ``memory``.
 
-        ``partitions`` is the number of reducers, and ``partitioner(key, partitions)`` picks a key's.
-        With ``reducers``, a data set, there is a reducer for each of its partitions, and the call is
-        ``reduce(key, values, partition)``. With ``keep``, each reducer's result stays on the workers,
-        as a partition of a new data set. With ``as_arrays``, a result is ``(keys, values)``, two arrays
-        sorted by key, instead of a dict. Raises ``TaskError``, and ``OSError`` if a spill fails.
+        Parameters
+        ----------
+        map : callable
+            Called as in `map`. It yields ``(key, value)`` pairs, or returns a dict. It may also yield an
+            array of keys with an array of values, which is much faster.
+        reduce : callable, {mpimr.SUM, mpimr.MIN, mpimr.MAX} or None
+            Called as ``reduce(key, values)``, with the values in the order of the partitions. The three
+            built-in reductions need no Python call. ``None`` only groups the values.
+        broadcast : object, optional
+            As in `map`.
+        combiner : callable or {mpimr.SUM, mpimr.MIN, mpimr.MAX}, optional
+            Like ``reduce``, but it runs before the pairs are sent, any number of times.
+        partitions : int, optional
+            The number of reducers. By default one for each partition, up to 64; and past 512 partitions, one
+            for every eight.
+        partitioner : callable, optional
+            ``partitioner(key, partitions)`` returns the key's reducer. By default a hash of the key decides.
+        keep : bool, default False
+            Whether each reducer's result stays on the workers, as a partition of a new data set.
+        scatter : sequence or dict, optional
+            As in `map`.
+        reducers : Dataset, optional
+            Data for the reducers: there is then one for each of its partitions, and the call is
+            ``reduce(key, values, partition)``.
+        as_arrays : bool, default False
+            Whether a result is ``(keys, values)``, two arrays that are sorted by key, in place of a dict.
+
+        Returns
+        -------
+        dict, tuple of two arrays, or Dataset
+            For each key, the result of ``reduce``.
+
+        Raises
+        ------
+        TaskError
+            If one of the functions raises, or a key is of a type that cannot be hashed alike on all ranks.
+        OSError
+            If the pairs cannot be spilled.
+
+        Examples
+        --------
+        >>> import mpimr
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     lines = mr.cache(["to be or", "not to be"])
+        ...     counts = lines.map_reduce(lambda line: ((word, 1) for word in line.split()), mpimr.SUM)
+        >>> sorted(counts.items())
+        [('be', 2), ('not', 1), ('or', 1), ('to', 2)]
         """
-        payloads, items = self._prepare(map, broadcast), self._items(scatter)
+        payloads, items, parents = self._prepare(map, broadcast), self._scatter(scatter), [self]
         if reducers is not None:
             if not isinstance(reducers, Dataset):
                 raise TypeError(f"reducers must be a Dataset from cache, not a {type(reducers).__name__}")
-            if isinstance(reducers._recipe, Sourced) and reducers._recipe.schedule == "dynamic":
+            if reducers._state.info.dynamic:
                 raise InputError("reducers stay where they are, so their schedule cannot be 'dynamic'")
             if not callable(reduce):
                 raise TypeError("with reducers, reduce must be a function of (key, values, partition)")
-            reducers._use()
-        count = driver.count_reducers(
-            partitions, self.partitions, None if reducers is None else reducers.partitions
+            reducers._check_usable()
+            parents.append(reducers)
+        run, count = (
+            self._run,
+            count_reducers(partitions, self.partitions, reducers.partitions if reducers else None),
         )
-        spec = Spec(map, reduce, combiner, partitioner, count, payloads, items, as_arrays).checked()
-        places = self._held, reducers._held if reducers else None, self._driver._memory
-        if not keep:
-            return self._run(driver.gather, spec, *places, beside=reducers)
-        recipe, parents = Shuffled(spec.frozen(self._rounds.functions)), [self, *filter(None, [reducers])]
-
-        def build(held: PartitionMap) -> Built:
-            return Built(driver.keep(recipe.spec, *places, held))
-
-        made = self._run(Dataset, self._driver, recipe, build, parents, beside=reducers)
-        return self._driver._derived(made, map, broadcast, scatter, reduce)
-
-    @contextmanager
-    def progress(self, name: str) -> Iterator[None]:
-        """Show under ``name`` how many tasks are done, while the block runs one round over this data."""
-        self._use()
-        self._run(self._rounds.ask, protocol.REPORT, (self._number, True), [])
-        with self._driver._showing_tasks(name, self.partitions):
-            yield
-        if not self._released:
-            self._run(self._rounds.ask, protocol.REPORT, (self._number, False), [])
+        shuffle = Shuffle(
+            map, reduce, combiner, partitioner, count, payloads, items, as_arrays, run.shuffle_memory
+        ).checked()
+        if keep:
+            return self._derive(
+                shuffle.snapshot(run.dispatcher.functions), parents, map, broadcast, scatter, reduce
+            )
+        nodes = [parent._state.node for parent in parents]
+        return run.faults.run(lambda: shuffle.gather([node.partitions for node in nodes]), *nodes)
 
     def collect(self) -> list[Any]:
-        """Return a copy of every partition, in order."""
-        return self._fetch(0, self.partitions)
+        """Fetch all partitions to the driver.
+
+        Returns
+        -------
+        list
+            A copy of each partition, in order.
+
+        Examples
+        --------
+        >>> import mpimr, numpy as np
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     mr.cache(np.arange(4), partitions=2).collect()
+        [array([0, 1]), array([2, 3])]
+        """
+        self._check_usable()
+        return self._state.fetch(range(self.partitions))
 
     def as_array(self) -> ArrayHandle:
-        """View partitions that are arrays as one array, joined by rows, and leave it on the workers."""
-        self._use()
-        handle = ArrayHandle(self)
-        self._driver._handles[self._number, id(handle)] = handle
+        """View partitions that are arrays as one array, joined by rows, and leave the data on the workers.
+
+        Returns
+        -------
+        ArrayHandle
+            It fetches the data when that is first needed.
+
+        Raises
+        ------
+        InputError
+            If a partition is not an array, or the rows differ in shape.
+
+        Examples
+        --------
+        >>> import mpimr, numpy as np
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     mr.cache(np.zeros((1000, 3))).as_array()
+        <mpimr.ArrayHandle shape=(1000, 3), dtype=float64>
+        """
+        self._check_usable()
+        handle = ArrayHandle((self, self._state))
+        self._run.handles[id(handle)] = handle
         return handle
+
+    def input_rows(self) -> ArrayHandle:
+        """Find each row's position in the array or table that was cached, counting dropped rows too.
+
+        Returns
+        -------
+        ArrayHandle
+            One integer for each row that was kept.
+
+        Raises
+        ------
+        TaskError
+            If the data was not made from an array or a table.
+
+        Examples
+        --------
+        >>> import mpimr, pathlib
+        >>> _ = pathlib.Path("gaps.csv").write_text("x,y\\n1,2\\n3,\\n5,6\\n")
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     mr.cache(mpimr.io.table("gaps.csv", drop_missing=True)).input_rows().collect()
+        array([0, 2])
+        """
+        return self.map(writing.input_rows, keep=True).as_array()
 
     def write(
         self,
         path: str | os.PathLike[str],
         fn: Callable[..., Any] | None = None,
-        broadcast: Any = _ABSENT,
+        broadcast: Any = _NOT_GIVEN,
         *,
         name: str | None = None,
     ) -> None:
-        """Write the rows of ``fn(partition, broadcast)``, or of the partitions, in input order.
+        """Write the partitions, or a function's result for each, to one file in input order.
 
-        The ending of ``path`` chooses the format: ``.h5``, ``.csv`` or ``.npy``. ``name`` names the
-        HDF5 data set, and is the stem of the names of CSV columns. Dicts, and the results of
-        ``map_reduce``, become columns of keys and values. If ``drop_missing`` removed rows, and there is a
-        result for each that is left, ``rows`` says which input row it belongs to. The file appears whole or
-        not at all.
+        The file appears whole or not at all. Dicts, and the results of `map_reduce`, become columns of keys
+        and values. If ``drop_missing`` removed rows, and there is a result for each row that is left, an
+        extra array ``rows`` says which input row each belongs to.
+
+        Parameters
+        ----------
+        path : str or path
+            Its ending chooses the format: ``.h5``, ``.csv`` or ``.npy``.
+        fn : callable, optional
+            Called as in `fold`. It returns the rows to write for one partition.
+        broadcast : object, optional
+            As in `fold`.
+        name : str, optional
+            The name of the HDF5 data set, and the stem of the names of CSV columns. By default ``values``.
+
+        Raises
+        ------
+        InputError
+            If the path cannot be written or is an input of this data set, or if the values form no array.
+        OSError
+            If the disk is full.
+
+        Examples
+        --------
+        >>> import mpimr, numpy as np
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     mr.cache(np.arange(4), partitions=2).write("squares.npy", np.square)
+        >>> np.load("squares.npy")
+        array([0, 1, 4, 9])
         """
-        if fn is None and broadcast is not _ABSENT:
+        if fn is None and broadcast is not _NOT_GIVEN:
             raise TypeError("write was given a broadcast value, but no function to pass it to")
-        self._use()
-        writing.write(self, path, fn, broadcast, name)
+        self._check_usable()
+        check_output(path, self.sources)
+        if not isinstance(name, str | None):
+            raise TypeError(f"name must be one string, not {name!r}; mpimr.io.write_result names each column")
+        rows = self if fn is None else self.map(writing.returning_rows(fn), broadcast, keep=True)
+        try:
+            writing.write(path, rows, rows._state.info, rows._state.summaries(), name)
+        finally:
+            if rows is not self:
+                rows._state.partitions.release()
+
+    @contextmanager
+    def progress(self, name: str) -> Iterator[None]:
+        """Show how many tasks are done, while a ``with`` block runs one long round over this data set.
+
+        Parameters
+        ----------
+        name : str
+            What the progress is shown under.
+
+        Yields
+        ------
+        None
+            The block runs with progress shown.
+
+        Examples
+        --------
+        >>> import mpimr
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     data = mr.cache(range(100))
+        ...     with data.progress("squaring"):
+        ...         data.fold(lambda n: n * n)
+        328350
+        """
+        self._check_usable()
+        state, dispatcher = self._state, self._run.dispatcher
+        state.run(lambda: dispatcher.ask(ReportProgress(state.partitions.id, True)))
+        record, start, handlers = Loop(name, None), perf_counter(), dispatcher.event_handlers
+
+        def count(_: int, event: TasksFinished) -> None:
+            record.iterations = min(record.iterations + event.tasks, self.partitions)
+            record.seconds = perf_counter() - start
+            with suppress(OSError):  # a lost log must not interrupt a round
+                progress.update(record)
+
+        with self._run.reporter.progress(self.partitions, "task") as progress:
+            dispatcher.event_handlers = handlers | {TasksFinished: count}
+            try:
+                yield
+            finally:
+                dispatcher.event_handlers = handlers
+        if not state.partitions.released:
+            state.run(lambda: dispatcher.ask(ReportProgress(state.partitions.id, False)))
 
     def release(self) -> None:
-        """Free the partitions and their scratch. Data sets derived from this one stay valid."""
-        if not self._released:
-            self._released = True
-            self._free()
-            self._driver._survival.run(self._rounds.send_news)
+        """Free the partitions and their scratch now. Data sets that were derived from this one stay valid.
+
+        Examples
+        --------
+        >>> import mpimr
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     text = mr.cache(["1", "2"])
+        ...     numbers = text.map(int, keep=True)
+        ...     text.release()
+        ...     numbers.collect()
+        [1, 2]
+        """
+        if not self._state.partitions.released:
+            self._state.partitions.release()
+            self._run.faults.run(self._run.dispatcher.free_memory)
             give_back_memory()
 
     def __repr__(self) -> str:
         shape = f", shape={self.shape}" if self.shape else ""
-        return f"<mpimr.Dataset partitions={self.partitions}{shape}{', released' * self._released}>"
+        released = ", released" if self._state.partitions.released else ""
+        return f"<mpimr.Dataset partitions={self.partitions}{shape}{released}>"
 
     def __deepcopy__(self, memo: object) -> "Dataset":
         return self  # it cannot change, and may be part of the state of a loop
@@ -354,74 +582,69 @@ class Dataset:
             "and to return it, collect() it"
         )
 
-    def _run(self, work: Callable[..., Result], *arguments: Any, beside: "Dataset | None" = None) -> Result:
-        """Do ``work`` with all partitions in place, whatever workers die meanwhile."""
-        if self._driver._survival.crew is None:
-            return work(*arguments)
-
-        def attempt() -> Result:
-            if not self._held.whole:
-                self._mend()
-            if beside is not None and not beside._held.whole:
-                beside._mend()
-            return work(*arguments)
-
-        return self._driver._survival.run(attempt)
-
-    def _mend(self) -> None:
-        driver = self._driver
-        if isinstance(self._recipe, Sourced) and self._held.pool is not None:
-            self._recipe.deal_again(self._held, driver._host_names)
-        else:
-            with _without_gc():  # which could release an ancestor that is being used
-                mend(self._lineage, driver._host_names, driver._numbers, driver._memory)
-        self._held.whole = True
-
-    def _use(self) -> None:
-        if self._released:
-            raise RuntimeError("this data set was released; cache it again to use it")
-        self._driver._catch_up()
+    def _check_usable(self) -> None:
+        self._state.check_not_released()
+        self._run.reporter.show_deferred()
 
     def _prepare(self, fn: Callable[..., Any], broadcast: Any) -> list[Payload]:
-        if self._released or self._driver._unsaid:
-            self._use()
+        """Check the arguments of a round, and return the payload of its broadcast value, if it has one."""
+        if self._state.partitions.released or self._run.reporter.deferred:
+            self._check_usable()
         if not callable(fn):
             raise TypeError(f"expected a function of a partition, not {fn!r}")
-        if broadcast is _ABSENT:
+        if broadcast is _NOT_GIVEN:
             return []
-        return [serialize_for_workers(broadcast, "the broadcast value", self._driver._references)]
+        return [serialize_for_workers(broadcast, "the broadcast value", self._run.broadcast_overrides)]
 
-    def _items(self, scatter: Scattered | None) -> list[Payload] | None:
+    def _scatter(self, scatter: Scattered | None) -> list[Payload] | None:
+        """Return a payload for each partition."""
         if scatter is None:
             return None
         if isinstance(scatter, Mapping):
-            if self._keyed_by is None:
+            if (partitioning := self._state.info.key_partitioning) is None:
                 raise InputError(
                     "a dict is scattered by key, so only over a result of map_reduce; "
                     "list(pairs.items()) gives each partition one pair"
                 )
-            scatter = Router(self.partitions, self._keyed_by.live_partitioner()).split(scatter)
+            scatter = split_by_key(scatter, partitioning, self.partitions)
         items = [serialize_for_workers(item, "a scattered item") for item in scatter]
         if len(items) != self.partitions:
             raise InputError(f"scatter has {len(items)} items for {self.partitions} partitions")
         return items
 
-    @cached_property
-    def _outlines(self) -> list[Outline]:
-        return self._built.outlines or self.map(outline)
+    def _derive(
+        self, transformation: Transformation, parents: list["Dataset"], fn: Any, broadcast: Any, *more: Any
+    ) -> "Dataset":
+        """Make a data set from others.
 
-    def _fetch(self, start: int, stop: int) -> list[Any]:
-        self._use()
-        held, wanted = self._held, range(start, stop)
-        return self._rounds.supply.fetch(held, wanted) or held.results(
-            self._run(lambda: held.ask(protocol.FETCH, (start, stop), [], only=wanted))
-        )
+        A checkpoint identifies it by the user's ``fn``, ``broadcast`` and ``more``.
+        """
+        run = self._run
+        state = run.create(transformation, *(parent._state for parent in parents))
+        if run.faults.enabled:  # recomputing it will need the variables in the broadcast value
+            serialize(broadcast, pickling_variables(run.dispatcher, state.node.variables))
+        derived = Dataset(run, state)
+        if run.checkpoints is not None:
+            run.checkpoints.record_derived(
+                derived, fn, () if broadcast is _NOT_GIVEN else (broadcast,), *more
+            )
+        return derived
 
-    def _stream(self) -> Iterator[Any]:
-        """Yield the partitions in order, holding only a few at a time."""
-        start = size = 0
-        for stop, (nbytes, *_) in enumerate(self._outlines, 1):
-            size += nbytes
-            if size >= _BATCH_BYTES or stop == self.partitions:
-                yield from self._fetch(start, stop)
-                start, size = stop, 0
+    def _make_variable(
+        self, collective: collectives.Collective, fn: Callable[..., Any], broadcast: Any
+    ) -> tuple[Variable, Any]:
+        payloads, state, summary = self._prepare(fn, broadcast), self._state, None
+
+        def make(variable: int) -> VariableMade:
+            nonlocal summary
+            made, summary = state.run(
+                lambda: collective(state.partitions, state.folds, variable, fn, payloads)
+            )
+            return made
+
+        return Variable(self._run.dispatcher, self._run.faults, make), summary
+
+
+def state_of(data: Dataset) -> DatasetState:
+    """For the other parts of mpimr: return the state behind a data set."""
+    return data._state

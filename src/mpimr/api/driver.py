@@ -1,85 +1,75 @@
-"""The object that ``main`` is given."""
+"""``mpimr.Driver``: the object that ``main`` is given."""
 
-import gc
-import itertools
-import sys
-import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from time import perf_counter
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args
+from typing import Any, NoReturn, TypeVar, get_args
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from mpimr import _log, protocol
-from mpimr._errors import InputError, whole_number
+from mpimr._errors import InputError, argument, whole_number
 from mpimr._resources import require_spread
-from mpimr._text import printable
-from mpimr.api.dataset import _ABSENT, Dataset
-from mpimr.api.handle import ArrayHandle
-from mpimr.api.profile import Profile, measuring
-from mpimr.api.progress import Bar, Lines, Progress
-from mpimr.api.renumbering import renumbered
-from mpimr.api.variable import Variable, sent
-from mpimr.driver.dispatcher import Dispatcher
+from mpimr._text import plural
+from mpimr.api.dataset import Dataset, state_of
+from mpimr.api.profile import Profile, profiling
+from mpimr.api.run_state import RunState
+from mpimr.api.variable import Variable
 from mpimr.driver.loop import Bookmark, Loop, State, run_loop
 from mpimr.driver.placement import Schedule
-from mpimr.driver.recovery import FaultHandler
-from mpimr.io.graphs.plan import Graph
-from mpimr.io.reader import Plan
-from mpimr.ops.load.driver import Sourced, stamps_of
-from mpimr.ops.load.sources import plan_source, snapshot
-from mpimr.serialize.payload import Reducers, deserialize_writable, serialize
-
-if TYPE_CHECKING:
-    from mpimr.checkpoint.manager import CheckpointManager
+from mpimr.io.reader import Plan, Reader, check_partitions
+from mpimr.ops.call.driver import call_on_workers
+from mpimr.ops.collectives.driver import store_variable
+from mpimr.ops.load.sources import plan_source
+from mpimr.ops.reductions import MAX
+from mpimr.serialize.payload import DTYPE_CODES
+from mpimr.trace.timeline import CachedInput, LoopSpan
 
 Result = TypeVar("Result")
 
-# Where a shuffle spills decides how it groups sums, so a reproducible run cannot go by the hosts' memory.
-_FIXED_MEMORY = 512 << 20
-
 
 class Driver:
-    """Runs rounds on the workers. ``mpimr.run`` makes one, and passes it to ``main``."""
+    """The interface of rank 0 to the workers: it caches data on them, and runs loops.
 
-    workers: int
-    """The number of worker ranks that are alive; 0 when everything runs in one process."""
+    `mpimr.run` makes one and passes it to ``main``, and `mpimr.start` returns one. By convention it is named
+    ``mr``.
+
+    Attributes
+    ----------
+    reproducible : bool
+        Whether results are to be the same, to the bit, on any number of workers.
+    last_loop : Loop or None
+        The record of the call of `iterate` that ended last.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> def main(mr):
+    ...     return mr.cache(range(5)).fold(lambda n: n * n)
+    >>> mpimr.run(main, workers=0)
+    30
+    """
+
     reproducible: bool
-    """Whether results are to be the same to the bit on any number of workers."""
     last_loop: Loop | None
-    """The record of the call of ``iterate`` that ended last."""
 
-    def __init__(
-        self, rounds: Dispatcher, workers: int, quiet: bool, terminal_columns: int | None, memory: int | None
-    ) -> None:
-        self.workers = workers
+    def __init__(self, run: RunState) -> None:
+        self._run = run
+        self.reproducible = run.dispatcher.reproducible
         self.last_loop = None
-        self._rounds = rounds
-        self._quiet = quiet
-        self.reproducible = rounds.reproducible
-        self._memory = memory or (_FIXED_MEMORY if rounds.reproducible else None)
-        self._survival = FaultHandler(self)
-        self._journal: CheckpointManager | None = None
-        self._hosts: list[str] = []
-        self._terminal_columns = terminal_columns
-        self._numbers = itertools.count()
-        self._handles: weakref.WeakValueDictionary[Any, ArrayHandle] = weakref.WeakValueDictionary()
-        self._references: Reducers = {Variable: lambda variable: variable._reference(self)}
-        # Lets a benchmark change the plan of each source.
-        self._alter: Callable[[Any, Plan], Plan] | None = None
-        self._loops_running = 0
-        self._said: set[str] = set()
-        # Notes on cached data wait for its first use, so that a refusal of the input stands alone.
-        self._unsaid: list[str] = []
+
+    @property
+    def workers(self) -> int:
+        """The number of worker ranks that are alive; 0 when everything runs in one process."""
+        dispatcher = self._run.dispatcher
+        return 0 if dispatcher.in_process else dispatcher.workers
 
     @property
     def hosts(self) -> list[str]:
         """The name of each worker's host; in one process, that of this host."""
-        return list(self._survival.run(self._host_names))
+        return list(self._run.faults.run(self._run.dispatcher.hosts))
 
     def cache(
         self,
@@ -92,58 +82,115 @@ class Driver:
         tall: bool = False,
         quiet: bool = False,
     ) -> Dataset:
-        """Cut ``source`` into partitions, and have the workers read and keep them.
+        """Cut data into partitions, and have the workers read and keep them.
 
-        ``source`` is a list (one value a partition), an array (split by rows) or a reader from
-        ``mpimr.io``. ``load`` runs on the worker, and what it returns is the partition. With
-        ``resident=False``, reading and ``load`` are repeated in every round, and nothing is kept.
+        Parameters
+        ----------
+        source : reader, numpy.ndarray, list, tuple or range
+            A reader from `mpimr.io`, whose files the workers read themselves; an array, which is split by
+            rows, and which must not change afterwards; or a sequence with one value for each partition.
+        load : callable, optional
+            Runs on the worker, once for each partition. What it returns is kept in the partition's place.
+        partitions : int, optional
+            The number of partitions. By default it grows with the size of the data, and does not depend on
+            the number of workers.
+        resident : bool, default True
+            If false, reading and ``load`` are repeated in every round, and nothing is kept. The data may then
+            be larger than memory.
+        schedule : {"static", "random", "dynamic"}, default "static"
+            How partitions go to workers: once, balanced by size; once, in a shuffled order; or in every
+            round, to each worker as it falls idle. Dynamic data is never resident.
+        tall : bool, default False
+            Whether a wide table or array gets fewer partitions by default, which suits matrix products.
+        quiet : bool, default False
+            Whether to drop the notes and warnings on this data, such as that it leaves workers idle.
 
-        ``schedule`` is ``"static"`` (partitions are dealt once, by size), ``"random"`` (once, in a
-        shuffled order) or ``"dynamic"`` (in each round, to the workers as they fall idle; such data is
-        never resident). ``tall`` makes the default partitions of a wide table or array fewer, so that
-        they suit matrix products. ``quiet`` drops the notes on this data, such as that it leaves workers
-        idle. Raises ``InputError`` for a bad file, and ``TaskError`` if ``load`` fails.
+        Returns
+        -------
+        Dataset
+            The partitions, on the workers.
+
+        Raises
+        ------
+        InputError
+            If a file or an argument is unusable, or the data cannot fit in memory.
+        TaskError
+            If ``load`` raises.
+
+        Examples
+        --------
+        >>> import mpimr
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     points = mr.cache(mpimr.io.table("data/blobs.csv"), partitions=4)
+        ...     points.partitions, points.fold(len)
+        (4, 12000)
         """
         if partitions is not None:
-            partitions = whole_number("partitions", partitions, 1)
+            partitions = check_partitions(partitions)
         if load is not None and not callable(load):
             raise TypeError(f"load must be a function of one partition, not {load!r}")
         if schedule not in get_args(Schedule):
-            raise InputError(f"schedule must be 'static', 'random' or 'dynamic', not {schedule!r}")
-        resident = resident and schedule != "dynamic"
-        if isinstance(source, Graph) and not resident:
-            raise InputError("a graph is renumbered once and kept, so it must be resident, and not dynamic")
-        with self._loading():
-            plan = plan_source(source, partitions, self._scan, tall)
-            if self._alter is not None:
-                plan = self._alter(source, plan)
+            raise InputError(
+                f"{argument('schedule')} must be 'static', 'random' or 'dynamic', not {schedule!r}"
+            )
+        run, resident = self._run, resident and schedule != "dynamic"
+        two_passes = isinstance(source, Reader) and source.has_second_pass
+        if two_passes and not resident:
+            raise InputError(
+                "this input is renumbered once and kept, so it must be resident, and not dynamic"
+            )
+        with self._traced_as_loading():
+            plan = plan_source(source, partitions, run.scan, tall)
+            if run.change_plan is not None:
+                plan = run.change_plan(source, plan)
             if resident and load is None and plan.nbytes:
                 advice = "use more hosts or fewer columns, or in a job of your own, resident=False"
                 require_spread(self, plan.nbytes, f"{plan.pieces[0].source}: the table", advice)
-            if isinstance(source, Graph):
-                data = renumbered(self._build(plan, None, resident, schedule), source)
-                data = data if load is None else data.map(load, keep=True)
-            else:
-                data = self._build(plan, load, resident, schedule)
-        if self._rounds.recorder is not None:
-            self._rounds.recorder.cached(source, plan, load, data._number, resident)
-        if self._journal is not None:
-            self._journal.record_input(data, source, plan, load)
-        if quiet:
-            return data
-        self._unsaid += plan.notes
-        if data.dropped_rows:
-            self._unsaid.append(
-                f"dropped {data.dropped_rows} row{'s' * (data.dropped_rows > 1)} with missing values"
-            )
-        if data.partitions < self.workers:
-            counts = f"more workers ({self.workers}) than partitions ({data.partitions})"
-            self._unsaid.append(f"warning: {counts}, so {self.workers - data.partitions} will be idle")
+            first_load = None if two_passes else load
+            data = Dataset(run, run.load(plan, first_load, resident, schedule))
+            if two_passes:
+                data = _second_pass(source, data, load)
+        if (timeline := run.dispatcher.timeline) is not None:
+            timeline.sources.update(data.sources)
+            if isinstance(source, Reader):
+                timeline.inputs.append(CachedInput(plan, first_load, state_of(data).partitions.id, resident))
+        if run.checkpoints is not None:
+            run.checkpoints.record_input(data, source, plan, load)
+        if not quiet:
+            self._defer_notes(plan, data)
         return data
 
     def variable(self, values: ArrayLike) -> Variable:
-        """Send an array of numbers to the workers once, for use in the broadcast values of later rounds."""
-        return sent(self, values)
+        """Send an array to the workers once, for use in the broadcast values of later rounds.
+
+        Parameters
+        ----------
+        values : array_like
+            An array of numbers.
+
+        Returns
+        -------
+        Variable
+            The array, on the workers.
+
+        Raises
+        ------
+        InputError
+            If the values are not numbers.
+
+        Examples
+        --------
+        >>> import mpimr, numpy as np
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     mr.variable(np.zeros((1000, 8)))
+        <mpimr.Variable shape=(1000, 8), dtype=float64>
+        """
+        array, dispatcher, faults = np.asarray(values), self._run.dispatcher, self._run.faults
+        if array.dtype not in DTYPE_CODES:
+            raise InputError(f"a variable is an array of numbers, not of {array.dtype}")
+        return Variable(
+            dispatcher, faults, lambda new: faults.run(lambda: store_variable(dispatcher, new, array))
+        )
 
     def iterate(
         self,
@@ -156,53 +203,140 @@ class Driver:
         name: str | None = None,
         params: Mapping[str, Any] | None = None,
     ) -> State:
-        """Repeat ``state = step(state)`` until ``until(old, new)``, at most ``max_iter`` times.
+        """Repeat ``state = step(state)``, with progress and checkpoints.
 
-        Returns the last state. A callable ``state`` is called once, for the start. ``old`` is a copy,
-        so ``step`` may work in place. ``metric(state)`` is shown with the progress, under ``name``.
-        ``last_loop`` records the outcome, with ``params``: the settings that define the loop.
+        A resumed run goes on from the saved state, so all that changes from step to step must be in the
+        state. Afterwards, ``last_loop`` has the record of the loop.
 
-        With checkpoints, a resumed run goes on from the saved state, and does not call ``state``. So all that
-        changes from step to step must be in the state. Raises ``InputError`` if the saved loop had another
-        name, other ``params`` or other input.
+        Parameters
+        ----------
+        step : callable
+            Takes the state, runs some rounds, and returns the new state. It may work in place.
+        state : object or callable
+            The first state. A callable is called to get it, but not by a run that resumes.
+        max_iter : int
+            The greatest number of steps.
+        until : callable, optional
+            The loop ends when ``until(old, new)`` is true. ``old`` is a copy of the state before the step.
+        metric : callable, optional
+            ``metric(state)`` is recorded after each step, and shown with the progress.
+        name : str, optional
+            What the progress is shown under.
+        params : dict, optional
+            The settings that define the loop, such as a seed. A checkpoint with other values is refused.
+
+        Returns
+        -------
+        object
+            The last state.
+
+        Raises
+        ------
+        InputError
+            If the checkpoint is of a loop with another name, other ``params`` or other input.
+
+        Examples
+        --------
+        >>> import math, mpimr
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     root = mr.iterate(lambda x: (x + 2 / x) / 2, 1.0, max_iter=50, until=math.isclose)
+        >>> round(root, 6)
+        1.414214
         """
         max_iter = whole_number("max_iter", max_iter, 0)
-        record = Loop(name, params)
-        journal = self._journal
-        with (
-            nullcontext(Bookmark()) if journal is None else journal.loop(record, state, max_iter) as bookmark
-        ):
+        run, record = self._run, Loop(name, params)
+        is_named = isinstance(metric, FunctionType) and metric.__name__.isidentifier()
+        metric_name = metric.__name__ if metric and is_named else "metric"
+        saving = (
+            nullcontext(Bookmark())
+            if run.checkpoints is None
+            else run.checkpoints.loop(record, state, max_iter)
+        )
+        with saving as bookmark:
             first: State = bookmark.start(state)
-            progress = self._progress(max_iter, metric)
-            self._loops_running += 1
             start = perf_counter()
             try:
-                return run_loop(record, step, first, max_iter, until, metric, progress, bookmark)
+                with run.reporter.progress(max_iter, "iteration", metric_name) as progress:
+                    last = run_loop(record, step, first, max_iter, until, metric, progress.update, bookmark)
+                    progress.finish(record)
+                return last
             finally:
-                self._loops_running -= 1
                 self.last_loop = record
-                if (recorder := self._rounds.recorder) is not None and not self._loops_running:
-                    recorder.loops.append((name or "iterate", start, perf_counter(), record.iterations))
+                if (timeline := run.dispatcher.timeline) is not None and not run.reporter.in_loop:
+                    timeline.loops.append(
+                        LoopSpan(name or "iterate", start, perf_counter(), record.iterations)
+                    )
 
     def checkpointed(
         self, fn: Callable[..., Result], *, name: str, params: Mapping[str, Any] | None = None
     ) -> Callable[..., Result]:
-        """Return ``fn``, made to save its results by argument, and to give them back on a resume.
+        """Make a function save its results by argument, and give them back when the run resumes.
 
-        This is for a loop that another library owns, such as SciPy's optimisers: given the same results,
-        it makes the same calls again. So ``fn`` must depend on its arguments alone, and on settings that
-        never change, which ``params`` can name. Without checkpoints, the result is ``fn`` itself.
+        This is for a loop that another library owns, such as one of SciPy's optimisers: given the same
+        results, it makes the same calls again, and so quickly gets back to where it was.
+
+        Parameters
+        ----------
+        fn : callable
+            Its result must depend only on its arguments, and on settings that never change.
+        name : str
+            Its name in the checkpoint.
+        params : dict, optional
+            Those settings. A checkpoint with other values is refused.
+
+        Returns
+        -------
+        callable
+            A function with the same arguments and results. Without checkpoints, it is ``fn`` itself.
+
+        Raises
+        ------
+        InputError
+            If the checkpoint is of a function with another name, other ``params`` or other input.
+
+        Examples
+        --------
+        >>> import mpimr, scipy.optimize
+        >>> def main(mr):
+        ...     data = mr.cache([1.0, 2.0, 6.0])
+        ...     loss = mr.checkpointed(lambda x: data.fold(lambda y, x: (y - x) ** 2, x), name="loss")
+        ...     return scipy.optimize.minimize_scalar(loss).x
+        >>> round(float(mpimr.run(main, workers=0, checkpoint="saved", quiet=True)), 3)
+        3.0
         """
         if not callable(fn):
             raise TypeError(f"checkpointed takes a function, not {fn!r}")
-        return fn if self._journal is None else self._journal.checkpointed(fn, name, params)
+        checkpoints = self._run.checkpoints
+        return fn if checkpoints is None else checkpoints.checkpointed(fn, name, params)
 
     def checkpoint_folder(self, name: str, params: Mapping[str, Any] | None = None) -> Path | None:
-        """Return a folder for a job's own files, which a resume finds again; ``None`` without checkpoints.
+        """Get a directory for a job's own files, which a run that resumes finds again.
 
-        Like a loop, it is refused to a run with another ``name``, other ``params`` or other input.
+        Parameters
+        ----------
+        name : str
+            Its name in the checkpoint.
+        params : dict, optional
+            The settings that the files depend on. A checkpoint with other values is refused.
+
+        Returns
+        -------
+        pathlib.Path or None
+            A directory inside the checkpoint's; ``None`` if the run has no checkpoints.
+
+        Raises
+        ------
+        InputError
+            If the checkpoint has another name, other ``params`` or other input at this point.
+
+        Examples
+        --------
+        >>> import mpimr
+        >>> mpimr.run(lambda mr: mr.checkpoint_folder("tiles").is_dir(), workers=0, checkpoint="saved")
+        True
         """
-        return None if self._journal is None else self._journal.job_directory(name, params)
+        checkpoints = self._run.checkpoints
+        return None if checkpoints is None else checkpoints.job_directory(name, params)
 
     def job(
         self,
@@ -248,126 +382,133 @@ class Driver:
         ...     halve(mr, mr.cache([4, 8])).collect()
         [1.0, 2.0]
         """
-        return (
-            nullcontext({}) if self._journal is None else self._journal.job(name, params or {}, states or {})
-        )
+        checkpoints = self._run.checkpoints
+        return nullcontext({}) if checkpoints is None else checkpoints.job(name, params or {}, states or {})
 
     def on_workers(self, fn: Callable[[], Result]) -> list[Result]:
-        """Call ``fn`` once on each worker, as to ask what it sees of a file system. Raises ``TaskError``."""
-        rounds = self._rounds
-        replies = self._survival.run(lambda: rounds.ask(protocol.CALL, (rounds.functions.number(fn),), []))
-        return [deserialize_writable(payload) for _, (payload,) in replies]
+        """Call a function once on each worker, as to ask what it sees of a file system.
+
+        Parameters
+        ----------
+        fn : callable
+            A function without arguments.
+
+        Returns
+        -------
+        list
+            Each worker's result, in the order of their ranks.
+
+        Raises
+        ------
+        TaskError
+            If ``fn`` raises.
+
+        Examples
+        --------
+        >>> import mpimr, os
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     mr.on_workers(lambda: os.path.exists("data/blobs.csv"))
+        [True]
+        """
+        return self._run.faults.run(lambda: call_on_workers(self._run.dispatcher, fn))
 
     def profile(self) -> AbstractContextManager[Profile]:
-        """Measure a ``with`` block: its time and, under a share scheme, where time and bytes went."""
-        return measuring(self._rounds.supply)
+        """Measure a ``with`` block: its time and, under a share scheme, where its time and bytes went.
+
+        Returns
+        -------
+        context manager
+            It gives a `Profile`, which is filled in when the block ends.
+
+        Examples
+        --------
+        >>> import mpimr
+        >>> with mpimr.start(workers=0, quiet=True) as mr, mr.profile() as profile:
+        ...     total = mr.cache(range(4)).fold(abs)
+        >>> profile.seconds > 0
+        True
+        """
+        return profiling(self._run.dispatcher)
 
     def note(self, message: str) -> None:
-        """Tell the user something on standard error, once, unless the run is quiet."""
-        if not self._quiet and message not in self._said:
-            self._said.add(message)
-            clear = "\r\x1b[K" if self._terminal_columns and self._loops_running else ""
-            print(f"{clear}mpimr: {printable(message)}", file=sys.stderr, flush=True)
+        """Tell the user something, once, unless the run is quiet.
+
+        The note goes to the ``mpimr`` logger at the level INFO, which by default prints it on standard error.
+
+        Parameters
+        ----------
+        message : str
+            One line of text.
+
+        Examples
+        --------
+        >>> import mpimr
+        >>> with mpimr.start(workers=0) as mr:
+        ...     mr.note("starting from the mean")
+        """
+        self._run.reporter.note(message)
 
     def warn(self, message: str) -> None:
-        """Issue an ``MpimrWarning``, once, unless the run is quiet."""
-        if not self._quiet and message not in self._said:
-            self._said.add(message)
-            _log.warn(message)
+        """Warn the user, once, unless the run is quiet.
+
+        The warning is an `MpimrWarning`, which by default is printed on standard error.
+
+        Parameters
+        ----------
+        message : str
+            One line of text.
+
+        Examples
+        --------
+        >>> import mpimr, warnings
+        >>> with mpimr.start(workers=0) as mr, warnings.catch_warnings(record=True) as caught:
+        ...     warnings.simplefilter("always")
+        ...     mr.warn("the sample is small")
+        >>> caught[0].message
+        MpimrWarning('the sample is small')
+        """
+        self._run.reporter.warn(message)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("the Driver works only inside main: a task cannot use it, and main cannot return it")
 
-    def _progress(self, total: int, metric: Any) -> Progress:
-        name = (
-            metric.__name__
-            if isinstance(metric, FunctionType) and metric.__name__.isidentifier()
-            else "metric"
-        )
-        if self._quiet or self._loops_running:  # only the outermost loop is shown
-            return Progress(total, name)
-        return self._display(total, name)
-
-    def _display(self, total: int, name: str) -> Progress:
-        return Bar(total, name, self._terminal_columns) if self._terminal_columns else Lines(total, name)
+    def _defer_notes(self, plan: Plan, data: Dataset) -> None:
+        deferred, reporter = self._run.reporter.deferred, self._run.reporter
+        deferred += [(reporter.note, note) for note in plan.notes]
+        if data.dropped_rows:
+            deferred.append(
+                (reporter.note, f"dropped {plural(data.dropped_rows, 'row')} with missing values")
+            )
+        if data.partitions < self.workers:
+            counts = f"more workers ({self.workers}) than partitions ({data.partitions})"
+            deferred.append((reporter.warn, f"{counts}, so {self.workers - data.partitions} will be idle"))
 
     @contextmanager
-    def _showing_tasks(self, name: str, total: int) -> Iterator[None]:
-        record, progress, start = Loop(name, None), self._progress(total, None), perf_counter()
-        progress.unit = "task"
-
-        def finished(tasks: int) -> None:
-            record.iterations, record.seconds = min(record.iterations + tasks, total), perf_counter() - start
-            with suppress(OSError):  # a lost log must not cut a round in two
-                progress.update(record)
-
-        before, self._rounds.on_finished = self._rounds.on_finished, finished
-        self._loops_running += 1
-        try:
-            with progress:
-                yield
-        finally:
-            self._loops_running -= 1
-            self._rounds.on_finished = before
-
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        """Count a block's rounds as loading, in a trace."""
-        if (recorder := self._rounds.recorder) is None:
+    def _traced_as_loading(self) -> Iterator[None]:
+        if (timeline := self._run.dispatcher.timeline) is None:
             yield
             return
-        recorder.loading = True
+        timeline.loading = True
         try:
             yield
         finally:
-            recorder.loading = False
+            timeline.loading = False
 
-    def _build(
-        self, plan: Plan, load: Callable[[Any], Any] | None, resident: bool, schedule: Schedule
-    ) -> Dataset:
-        if self._survival.crew is not None:
-            plan = replace(plan, pieces=list(map(snapshot, plan.pieces)))
-        recipe = Sourced(
-            plan,
-            None if load is None else self._rounds.functions.snapshot(load, not resident),
-            resident,
-            schedule,
-            {} if self._survival.crew is None else stamps_of(plan),
-        )
-        return self._survival.run(
-            lambda: Dataset(self, recipe, lambda held: recipe.build(held, self._host_names))
-        )
 
-    def _derived(self, data: Dataset, fn: Any, broadcast: Any, *more: Any) -> Dataset:
-        def pin(variable: Variable) -> Any:
-            data._lineage.variables.append(variable)
-            return variable._reference(self)
+def run_state_of(driver: Driver) -> RunState:
+    """For the other parts of mpimr: return the state behind a driver."""
+    return driver._run
 
-        if self._survival.crew is not None:
-            serialize(broadcast, {Variable: pin})
-        if self._journal is not None:
-            self._journal.record_derived(data, fn, () if broadcast is _ABSENT else (broadcast,), *more)
-        return data
 
-    def _host_names(self) -> list[str]:
-        self._hosts = self._hosts or [host for host, _ in self._rounds.ask(protocol.HOST, (), [])]
-        return self._hosts
+def _second_pass(reader: Reader, first: Dataset, load: Callable[[Any], Any] | None) -> Dataset:
+    """Let a reader convert its partitions with knowledge of all of them, and only then apply ``load``."""
 
-    def _scan(self, fn: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-        """Run one step of a reader's planning on the workers."""
-        if not items:
-            return []
-        return self._build(plan_source(list(items), None, self._scan), None, True, "static").map(fn)
+    def distinct_keys(fn: Callable[[Any], Any], as_array: bool) -> Any:
+        pairs = first.map_reduce(fn, MAX, as_arrays=as_array)
+        return pairs[0] if as_array else list(pairs)
 
-    def _catch_up(self) -> None:
-        while self._unsaid:
-            self.note(self._unsaid.pop(0))
-
-    def _conclude(self) -> None:
-        """Fetch the results that outlive ``main``, while there are still workers to ask."""
-        self._catch_up()
-        if self._handles:
-            gc.collect()  # a handle that only a cycle refers to is not worth fetching
-        for handle in list(self._handles.values()):
-            if handle._data is not None and not handle._data._released:
-                handle.collect()
+    second = reader.second_pass(distinct_keys, first.sources)
+    data = first.map(second.convert, second.broadcast, keep=True)
+    first.release()
+    state_of(data).info.ids = second.ids
+    return data if load is None else data.map(load, keep=True)

@@ -1,4 +1,4 @@
-"""A large result that stays on the workers until it is asked for."""
+"""``mpimr.ArrayHandle``: a large result that stays on the workers until it is used."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -8,62 +8,95 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
 from mpimr._errors import InputError
+from mpimr.api.dataset_state import DatasetState
+from mpimr.worker.partition import PartitionSummary
 
 if TYPE_CHECKING:
-    from mpimr.api.dataset import Dataset
+    import mpimr
 
 
 class ArrayHandle(NDArrayOperatorsMixin):
-    """The partitions of a data set, seen as one array. Made by ``Dataset.as_array``.
+    """The partitions of a data set, seen as one array that is joined by rows. `Dataset.as_array` makes one.
 
-    ``shape``, ``dtype`` and ``blocks`` leave the data where it is. Indexing, operators, NumPy's
+    Its ``shape`` and ``dtype``, and `blocks`, leave the data on the workers. Indexing, operators, NumPy's
     functions and an array's methods fetch all of it, once. So does returning the handle from ``main``.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The shape of the whole array.
+    dtype : numpy.dtype
+        The type of its elements.
+
+    Examples
+    --------
+    >>> import mpimr, numpy as np
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     doubled = mr.cache(np.arange(4), partitions=2).map(lambda rows: 2 * rows, keep=True).as_array()
+    ...     doubled.shape, int(doubled.sum())
+    ((4,), 12)
     """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
-    def __init__(self, data: "Dataset") -> None:
-        self._data: Dataset | None = data
-        self._fetched: NDArray[Any] | None = None
-        arrays = {}
-        for index, (_, shape, dtype, _) in enumerate(data._outlines):
-            if not shape or dtype is None:
-                raise InputError(f"partition {index} is not an array of rows; np.column_stack joins columns")
-            arrays[index] = shape, dtype
-        # An empty result has no say: np.array([]) has the wrong type and shape for most purposes.
-        arrays = {index: entry for index, entry in arrays.items() if entry[0][0]} or {0: arrays[0]}
-        first, (model, _) = next(iter(arrays.items()))
-        for index, (shape, _) in arrays.items():
-            if shape[1:] != model[1:]:
-                raise InputError(
-                    f"partition {index} has rows of shape {shape[1:]}, but {first} has {model[1:]}"
-                )
-        self.shape = sum(shape[0] for shape, _ in arrays.values()), *model[1:]
-        self.dtype = np.result_type(*{dtype for _, dtype in arrays.values()})
+    def __init__(self, source: "tuple[mpimr.Dataset, DatasetState] | NDArray[Any]") -> None:
+        # The data set with its state, until the array is fetched; and then the array.
+        self._source = source
+        if isinstance(source, tuple):
+            _, state = source
+            self.shape, self.dtype = _joined_type(state.summaries())
+        else:
+            self.shape, self.dtype = source.shape, source.dtype
 
     @property
-    def dataset(self) -> "Dataset | None":
-        """The data set whose partitions are the rows; ``None`` once they have been fetched."""
-        return self._data
+    def dataset(self) -> "mpimr.Dataset | None":
+        """The data set whose partitions are the rows; ``None`` once the array has been fetched."""
+        return self._source[0] if isinstance(self._source, tuple) else None
 
     def blocks(self) -> Iterator[NDArray[Any]]:
-        """Yield the rows in order, in blocks, without holding them all."""
-        if self._data is None:
-            yield self.collect()
+        """Go through the rows in order, without holding all of them on the driver.
+
+        Yields
+        ------
+        numpy.ndarray
+            The next block of rows.
+
+        Examples
+        --------
+        >>> import mpimr, numpy as np
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     list(mr.cache(np.arange(4), partitions=2).as_array().blocks())
+        [array([0, 1]), array([2, 3])]
+        """
+        if isinstance(self._source, tuple):
+            _, state = self._source
+            yield from (block.astype(self.dtype, copy=False) for block in state.stream() if len(block))
         else:
-            yield from (block.astype(self.dtype, copy=False) for block in self._data._stream() if len(block))
+            yield self._source
 
     def collect(self) -> NDArray[Any]:
-        """Return the whole array."""
-        if self._fetched is None:
-            whole = np.empty(self.shape, self.dtype)
-            row = 0
+        """Fetch the array to the driver, unless that was done before.
+
+        Returns
+        -------
+        numpy.ndarray
+            The whole array.
+
+        Examples
+        --------
+        >>> import mpimr, numpy as np
+        >>> with mpimr.start(workers=0, quiet=True) as mr:
+        ...     mr.cache(np.arange(4), partitions=2).as_array().collect()
+        array([0, 1, 2, 3])
+        """
+        if isinstance(self._source, tuple):
+            whole, row = np.empty(self.shape, self.dtype), 0
             for block in self.blocks():
                 whole[row : row + len(block)] = block
                 row += len(block)
-            self._fetched, self._data = whole, None
-        return self._fetched
+            self._source = whole
+        return self._source
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.collect(), dtype, copy=copy)
@@ -88,9 +121,34 @@ class ArrayHandle(NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Any:
         return self.collect()[key]
 
-    def __getstate__(self) -> dict[str, Any]:
-        self.collect()
-        return vars(self)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayHandle, (self.collect(),)
 
     def __repr__(self) -> str:
         return f"<mpimr.ArrayHandle shape={self.shape}, dtype={self.dtype}>"
+
+
+def fetch_unless_released(handle: ArrayHandle) -> None:
+    if isinstance(handle._source, tuple):
+        _, state = handle._source
+        if not state.partitions.released:
+            handle.collect()
+
+
+def _joined_type(summaries: list[PartitionSummary]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """Return the shape and the dtype of the partitions joined by rows, or raise ``InputError``."""
+    shapes, dtypes = {}, {}
+    for index, summary in enumerate(summaries):
+        if not summary.shape or summary.dtype is None:
+            raise InputError(f"partition {index} is not an array of rows; np.column_stack joins columns")
+        shapes[index], dtypes[index] = summary.shape, summary.dtype
+    # An empty partition does not count: np.array([]) has the wrong type and shape for most purposes.
+    first, *others = counted = [index for index, shape in shapes.items() if shape[0]] or [0]
+    row_shape = shapes[first][1:]
+    for index in others:
+        if shapes[index][1:] != row_shape:
+            raise InputError(
+                f"partition {index} has rows of shape {shapes[index][1:]}, but {first} has {row_shape}"
+            )
+    rows = sum(shapes[index][0] for index in counted)
+    return (rows, *row_shape), np.result_type(*{dtypes[index] for index in counted})

@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpimr import protocol
+from mpimr.ops.collectives.messages import Allgather, Allreduce
+from mpimr.ops.fold.messages import AdoptSchema, Fold, FoldByMerging
+from mpimr.ops.shuffle.messages import EmitPairs, ReducePairs
 from mpimr.trace.timeline import Timeline
 
 _PATTERNS = {
-    **dict.fromkeys((protocol.FOLD, protocol.AGREE, protocol.COMBINE, protocol.BRANCH), "reduce"),
-    protocol.EMIT: "shuffle",
-    protocol.ALLGATHER: "allgather",
-    protocol.ALLREDUCE: "allreduce",
+    **dict.fromkeys((Fold.name, AdoptSchema.name, FoldByMerging.name), "reduce"),
+    EmitPairs.name: "shuffle",
+    Allgather.name: "allgather",
+    Allreduce.name: "allreduce",
 }
 
 
@@ -36,12 +38,12 @@ class RoundGroup(NamedTuple):
 
 def group_rounds(timeline: Timeline) -> list[RoundGroup]:
     """Return the profile of a traced run."""
-    rounds, names = timeline.rounds, np.array(timeline.commands, str)
+    rounds, names = timeline.rounds, np.array([label.command for label in timeline.labels], str)
     if not len(rounds):
         return []
-    exchange = np.isin(names, [protocol.ALLGATHER, protocol.ALLREDUCE, protocol.REDUCE])
+    exchange = np.isin(names, [Allgather.name, Allreduce.name, ReducePairs.name])
     busy = np.where(
-        exchange, timeline.column("done") - timeline.column("arrived"), timeline.column("task_seconds")
+        exchange, timeline.column("done") - timeline.column("start"), timeline.column("task_seconds")
     )
     elapsed = np.diff([timeline.start, *rounds["end"][:-1], timeline.end])
     volume, tasks = timeline.column("volume"), timeline.column("tasks").sum(axis=0).astype(int)
@@ -49,10 +51,10 @@ def group_rounds(timeline: Timeline) -> list[RoundGroup]:
         [
             busy.sum(axis=0),
             (elapsed - busy.max(axis=0)).clip(0),
-            rounds["broadcast"],
-            (rounds["sent"] - rounds["broadcast"]).clip(0),
+            rounds["volume"],
+            (rounds["sent"] - rounds["volume"]).clip(0),
             rounds["received"],
-            np.where(names == protocol.EMIT, volume.sum(axis=0), volume.max(axis=0)),
+            np.where(names == EmitPairs.name, volume.sum(axis=0), volume.max(axis=0)),
         ]
     )
     looping = np.zeros(len(rounds), bool)
@@ -60,7 +62,7 @@ def group_rounds(timeline: Timeline) -> list[RoundGroup]:
         inside = np.flatnonzero((start <= rounds["start"]) & (rounds["end"] <= end))
         looping[inside[1:]] = True  # the first also bears the time of what came before the loop
     groups = defaultdict(list)
-    for index, name in enumerate(timeline.commands):
+    for index, name in enumerate(names.tolist()):
         # Sizes count as alike if the bytes broadcast, and those returned, are within a power of two.
         sizes = int(figures[index, 2]).bit_length(), int(figures[index, 4]).bit_length()
         groups[_PATTERNS.get(name, "gather"), bool(looping[index]), int(tasks[index]), sizes].append(index)

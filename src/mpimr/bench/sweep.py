@@ -12,13 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mpimr
+from mpimr.api.dataset import Dataset
+from mpimr.api.driver import run_state_of
+from mpimr.api.tracing import tracing
 from mpimr.bench.rounds import RoundGroup, group_rounds
 from mpimr.io.reader import Plan, Reader
 from mpimr.launch import environment, machine
 from mpimr.launch.run import intercepting_run, run
 from mpimr.launch.settings import resolve_settings
 from mpimr.launch.subsets import run_on_first
-from mpimr.trace.timeline import Timeline, tracing
+from mpimr.trace.timeline import Timeline
 
 PLACEHOLDER = "{workers}"  # in a job's command line, stands for the number of workers
 _WEAK_SCALING_ADVICE = (
@@ -124,7 +127,10 @@ def _measure_main(
     repeats = []
     for _ in range(sweep.warmup + sweep.repeats):
         result = None  # so that the workers free the data that the last result refers to
-        with _copied_input(mr, mr.workers if sweep.copy_input else None), tracing(mr) as timeline:
+        with (
+            _copied_input(mr, mr.workers if sweep.copy_input else None),
+            tracing(run_state_of(mr)) as timeline,
+        ):
             result = main(mr)
         repeats.append(_summarize(timeline))
     worker_cores = set().union(*mr.on_workers(machine.allowed_core_ids))
@@ -148,20 +154,20 @@ def _copied_input(mr: "mpimr.Driver", copies: int | None) -> Iterator[None]:
             return plan
         if not source.repeatable:
             raise mpimr.InputError(f"copies of this input do not multiply the work; {_WEAK_SCALING_ADVICE}")
-        mr._alter = None
+        run_state_of(mr).change_plan = None
         return replace(plan, pieces=list(plan.pieces) * (copies or 1))
 
-    mr._alter = None if copies is None else copy_partitions
+    run_state_of(mr).change_plan = None if copies is None else copy_partitions
     yield
-    if mr._alter is not None:
+    if run_state_of(mr).change_plan is not None:
         raise mpimr.InputError(f"the job reads no file that could be repeated; {_WEAK_SCALING_ADVICE}")
 
 
 def _summarize(timeline: Timeline) -> MeasuredRepeat:
-    if timeline.cut_short:
+    if timeline.truncated:
         raise mpimr.InputError(f"only {len(timeline.rounds):,} rounds can be measured; run fewer iterations")
-    used = timeline.rounds["dataset"][timeline.rounds["loading"] == 0]
-    not_resident = [-1, *(reading.dataset for reading in timeline.readings if not reading.resident)]
+    used = np.array([label.dataset for label in timeline.labels if not label.loading], int)
+    not_resident = [-1, *(reading.dataset for reading in timeline.inputs if not reading.resident)]
     return MeasuredRepeat(
         timeline.end - timeline.start,
         float(timeline.column("task_seconds").sum()),
@@ -179,8 +185,9 @@ def _time_rereading(mr: "mpimr.Driver", timeline: Timeline) -> float | None:
     """Return the seconds that it takes to read the run's files once more, or ``None`` if it read none."""
     with suppress(mpimr.InputError, mpimr.TaskError):  # main may have removed its files
         seconds = []
-        for reading in timeline.readings:
-            data = mr._build(reading.plan, reading.load, False, "static")
+        for reading in timeline.inputs:
+            state = run_state_of(mr)
+            data = Dataset(state, state.load(reading.plan, reading.load, resident=False))
             start = perf_counter()
             data.map(_do_nothing)
             seconds.append(perf_counter() - start)

@@ -1,4 +1,7 @@
-"""Collectives among the workers, in which the driver has no part. Large results lie once on each host."""
+"""Collectives among the workers, in which the driver has no part.
+
+A large result is held once on each host.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,96 +13,95 @@ from numpy.typing import NDArray
 from mpimr.comm.communicators import Communicators
 from mpimr.comm.shared_buffers import SharedBuffers
 
-SHARED_BYTES = 1 << 20  # less is not worth the meetings that sharing takes
+MIN_SHARED_BYTES = 1 << 20  # below this size, the barriers cost more than shared memory saves
 
 # MPI 3 counts are 32-bit, and a reduction allocates temporaries as large as its buffer.
-_WINDOW_BYTES = 32 << 20
-_IDLE_COMMANDS = 64
+_CHUNK_BYTES = 32 << 20
+_COMMANDS_BEFORE_CLEANUP = 64
 
 
 class MpiCollectives:
-    """The ``Collectives`` of a ``MpiWorker``."""
+    """The ``Collectives`` of an ``MpiWorker``."""
 
-    def __init__(self, groups: Communicators) -> None:
-        self._groups, self._arena = groups, SharedBuffers(groups)
-        self.idle = 0
-        """The number of commands after which spare shared memory is given back; 0 if there is none."""
+    def __init__(self, communicators: Communicators) -> None:
+        self._communicators, self._shared = communicators, SharedBuffers(communicators)
+        self.commands_until_cleanup = 0
+        """After this many more commands, spare shared memory is given back; 0 if there is none."""
 
-    def maximum(self, values: NDArray[np.int64]) -> None:
-        self._groups.wait(self._groups.workers.Iallreduce(MPI.IN_PLACE, values, MPI.MAX))
+    def allreduce_max(self, values: NDArray[np.int64]) -> None:
+        self._communicators.wait(self._communicators.workers.Iallreduce(MPI.IN_PLACE, values, MPI.MAX))
 
-    def total(self, own: NDArray[Any]) -> NDArray[Any]:
-        groups = self._groups
-        if own.nbytes < SHARED_BYTES or not groups.shared:
-            for part in _windows(own):
-                groups.push(groups.workers.Iallreduce(MPI.IN_PLACE, part, MPI.SUM))
-            return own
-        total = own if groups.alone else self.lend(own.nbytes).view(own.dtype)
-        for part, target in zip(_windows(own), _windows(total), strict=True):
-            if not groups.alone:
-                groups.push(groups.host.Ireduce(part, target if groups.leading else None, MPI.SUM))
-            if groups.leading and groups.hosts > 1:
-                groups.push(groups.leaders.Iallreduce(MPI.IN_PLACE, target, MPI.SUM))
-        self.meet()
+    def allreduce_sum(self, values: NDArray[Any]) -> NDArray[Any]:
+        comms = self._communicators
+        if values.nbytes < MIN_SHARED_BYTES or not comms.any_host_shared:
+            for chunk in _chunks(values):
+                comms.push(comms.workers.Iallreduce(MPI.IN_PLACE, chunk, MPI.SUM))
+            return values
+        total = values if comms.is_alone_on_host else self.shared_buffer(values.nbytes).view(values.dtype)
+        for chunk, target in zip(_chunks(values), _chunks(total), strict=True):
+            if not comms.is_alone_on_host:
+                comms.push(comms.host.Ireduce(chunk, target if comms.is_leader else None, MPI.SUM))
+            if comms.is_leader and comms.hosts > 1:
+                comms.push(comms.leaders.Iallreduce(MPI.IN_PLACE, target, MPI.SUM))
+        comms.host_barrier()
         return total
 
-    def joined(
-        self, own: Mapping[int, NDArray[np.uint8]], sizes: Sequence[int], owners: Sequence[int]
+    def allgatherv(
+        self, pieces: Mapping[int, NDArray[np.uint8]], sizes: Sequence[int], owners: Sequence[int]
     ) -> NDArray[np.uint8]:
-        groups, ends = self._groups, np.cumsum([0, *sizes])
-        sharing = groups.shared and ends[-1] >= SHARED_BYTES
-        whole = self.lend(int(ends[-1])) if sharing else np.empty(ends[-1], np.uint8)
-        for index, piece in own.items():
-            whole[ends[index] : ends[index + 1]] = piece
+        comms, offsets = self._communicators, np.cumsum([0, *sizes])
+        sharing = comms.any_host_shared and offsets[-1] >= MIN_SHARED_BYTES
+        whole = self.shared_buffer(int(offsets[-1])) if sharing else np.empty(offsets[-1], np.uint8)
+        for index, piece in pieces.items():
+            whole[offsets[index] : offsets[index + 1]] = piece
         if not sharing:
-            self._gather(groups.workers, whole, ends, np.array(owners))
+            self._allgather_in_place(comms.workers, whole, offsets, np.array(owners))
             return whole
-        self.meet()
-        if groups.hosts > 1:
-            if groups.leading:
-                self._gather(groups.leaders, whole, ends, np.take(groups.host_of, owners))
-            self.meet()
+        comms.host_barrier()
+        if comms.hosts > 1:
+            if comms.is_leader:
+                self._allgather_in_place(comms.leaders, whole, offsets, np.take(comms.host_of_worker, owners))
+            comms.host_barrier()
         return whole
 
-    def lend(self, size: int) -> NDArray[np.uint8]:
-        self.idle = _IDLE_COMMANDS
-        return self._arena.allocate(size)
+    def shared_buffer(self, size: int) -> NDArray[np.uint8]:
+        self.commands_until_cleanup = _COMMANDS_BEFORE_CLEANUP
+        return self._shared.allocate(size)
 
-    def meet(self) -> None:
-        self._arena.barrier()
+    def count_command(self) -> None:
+        self.commands_until_cleanup -= 1
+        if not self.commands_until_cleanup:
+            self.free_unused_buffers()
 
-    def tick(self) -> None:
-        self.idle -= 1
-        if not self.idle:
-            self.shed()
+    def free_unused_buffers(self) -> None:
+        self._shared.release_unused()
+        self.commands_until_cleanup = _COMMANDS_BEFORE_CLEANUP if self._shared.segments else 0
 
-    def shed(self) -> None:
-        self._arena.release_unused()
-        self.idle = _IDLE_COMMANDS if self._arena.segments else 0
-
-    def _gather(
-        self, comm: MPI.Intracomm, whole: NDArray[np.uint8], ends: NDArray[Any], holders: NDArray[Any]
+    def _allgather_in_place(
+        self, comm: MPI.Intracomm, whole: NDArray[np.uint8], offsets: NDArray[Any], owners: NDArray[Any]
     ) -> None:
-        """Each rank has its pieces in place. ``Allgatherv`` needs them side by side, so they are packed."""
-        me, order = comm.Get_rank(), holders.argsort(kind="stable")
-        in_order = bool((np.diff(holders[np.diff(ends) > 0]) >= 0).all())
-        for start in range(0, len(whole), _WINDOW_BYTES):
-            cuts = ends.clip(start, start + _WINDOW_BYTES)
+        """Each rank has put its pieces in ``whole``. Unless those are in rank order, they must be packed."""
+        rank, by_owner = comm.Get_rank(), owners.argsort(kind="stable")
+        in_rank_order = bool((np.diff(owners[np.diff(offsets) > 0]) >= 0).all())
+        for start in range(0, len(whole), _CHUNK_BYTES):
+            cuts = offsets.clip(start, start + _CHUNK_BYTES)
             sizes = np.diff(cuts)
-            counts = np.bincount(holders, sizes, comm.Get_size()).astype(int)
-            packed = whole[cuts[0] : cuts[-1]] if in_order else np.empty(cuts[-1] - cuts[0], np.uint8)
-            moves = [
-                (holders[index] == me, whole[cuts[index] : cuts[index + 1]], packed[end - sizes[index] : end])
-                for index, end in zip(order, sizes[order].cumsum(), strict=True)
-                if sizes[index] and not in_order
+            counts = np.bincount(owners, sizes, comm.Get_size()).astype(int)
+            packed = whole[cuts[0] : cuts[-1]] if in_rank_order else np.empty(cuts[-1] - cuts[0], np.uint8)
+            copies = [
+                (owners[index], whole[cuts[index] : cuts[index + 1]], packed[end - sizes[index] : end])
+                for index, end in zip(by_owner, sizes[by_owner].cumsum(), strict=True)
+                if sizes[index] and not in_rank_order
             ]
-            for _, place, packet in filter(lambda move: move[0], moves):
-                packet[:] = place
-            self._groups.push(comm.Iallgatherv(MPI.IN_PLACE, (packed, counts.tolist())))
-            for _, place, packet in filter(lambda move: not move[0], moves):
-                place[:] = packet
+            for owner, in_whole, in_packed in copies:
+                if owner == rank:
+                    in_packed[:] = in_whole
+            self._communicators.push(comm.Iallgatherv(MPI.IN_PLACE, (packed, counts.tolist())))
+            for owner, in_whole, in_packed in copies:
+                if owner != rank:
+                    in_whole[:] = in_packed
 
 
-def _windows(values: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    step = _WINDOW_BYTES // values.itemsize
+def _chunks(values: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    step = _CHUNK_BYTES // values.itemsize
     return (values[start : start + step] for start in range(0, len(values), step))

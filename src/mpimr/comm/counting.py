@@ -1,4 +1,4 @@
-"""Counting what a rank hands to MPI and takes from it."""
+"""Counting the calls and the bytes that a rank passes to MPI, for a trace."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from mpimr.comm.transport import Traffic
 
 
 class CountingComm:
-    """Stands in for a communicator. A collective counts once, with this rank's own buffers."""
+    """Wraps a communicator, and counts its calls. A collective counts once, with this rank's own buffers."""
 
     def __init__(self, comm: Any, traffic: Traffic) -> None:
         self.comm, self._traffic = comm, traffic
@@ -30,16 +30,21 @@ class CountingComm:
         sent = buffer.nbytes if self.comm.Get_rank() == root else 0
         return self._counted(self.comm.Ibcast(buffer, root), sent, buffer.nbytes - sent)
 
-    def Ireduce(self, own: Any, total: Any, op: Any) -> Any:
-        sizes = (own.nbytes, 0) if total is None else (0, total.nbytes)
-        return self._counted(self.comm.Ireduce(own, total, op), *sizes)
+    def Ireduce(self, send_buffer: Any, receive_buffer: Any, op: Any) -> Any:
+        sizes = (send_buffer.nbytes, 0) if receive_buffer is None else (0, receive_buffer.nbytes)
+        return self._counted(self.comm.Ireduce(send_buffer, receive_buffer, op), *sizes)
 
-    def Iallreduce(self, own: Any, total: Any, op: Any) -> Any:
-        return self._counted(self.comm.Iallreduce(own, total, op), total.nbytes, total.nbytes)
+    def Iallreduce(self, send_buffer: Any, receive_buffer: Any, op: Any) -> Any:
+        return self._counted(
+            self.comm.Iallreduce(send_buffer, receive_buffer, op),
+            receive_buffer.nbytes,
+            receive_buffer.nbytes,
+        )
 
-    def Iallgatherv(self, own: Any, whole: tuple[Any, list[int]]) -> Any:
-        sent = whole[1][self.comm.Get_rank()]
-        return self._counted(self.comm.Iallgatherv(own, whole), sent, sum(whole[1]) - sent)
+    def Iallgatherv(self, send_buffer: Any, receive_buffer: tuple[Any, list[int]]) -> Any:
+        _, counts = receive_buffer
+        sent = counts[self.comm.Get_rank()]
+        return self._counted(self.comm.Iallgatherv(send_buffer, receive_buffer), sent, sum(counts) - sent)
 
     def _counted(self, request: Any, sent: int, received: int) -> Any:
         traffic = self._traffic

@@ -1,4 +1,4 @@
-"""Both ends of a link in one process, for ``workers=0``."""
+"""Both sides of a transport in one process, for ``workers=0``."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -7,103 +7,104 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpimr.comm.transport import Collectives, Message, Traffic
+from mpimr.comm.transport import Collectives, Traffic
+from mpimr.serialize.envelope import Message
 from mpimr.serialize.payload import Payload, copy_payload
 
 
 class SingleWorkerCollectives:
-    """The ``Collectives`` of the only worker."""
+    """``Collectives`` where there is only one worker."""
 
-    def maximum(self, values: NDArray[np.int64]) -> None:
+    def allreduce_max(self, values: NDArray[np.int64]) -> None:
         pass
 
-    def total(self, own: NDArray[Any]) -> NDArray[Any]:
-        return own
+    def allreduce_sum(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values
 
-    def joined(
-        self, own: Mapping[int, NDArray[np.uint8]], sizes: Sequence[int], owners: Sequence[int]
+    def allgatherv(
+        self, pieces: Mapping[int, NDArray[np.uint8]], sizes: Sequence[int], owners: Sequence[int]
     ) -> NDArray[np.uint8]:
-        return np.concatenate([own[index] for index in sorted(own)])
+        return np.concatenate([pieces[index] for index in sorted(pieces)])
 
-    def shed(self) -> None:
+    def shared_buffer(self, size: int) -> NDArray[np.uint8]:
+        return np.empty(size, np.uint8)
+
+    def free_unused_buffers(self) -> None:
         pass
 
 
 class LocalTransport:
-    """Runs ``handler`` on a command when the driver first waits for the answer.
+    """A ``DriverTransport`` and a ``WorkerTransport``. The worker runs when the driver first waits for it.
 
-    Parcels are copied, as MPI would copy them, so that driver and worker never share an array.
+    Payloads are copied, as MPI would copy them, so that the driver and the worker never share an array.
     """
 
     workers = 1
-    rank = parent = 0
+    rank = worker = parent = 0
     children: Sequence[int] = ()
     collectives: Collectives = SingleWorkerCollectives()
-    handler: Callable[[Any, list[Payload]], None]
-    listener: Callable[[], None]  # told of each reply at once, as the driver cannot poll during a task
+    run_worker: Callable[[], object]  # makes the worker handle one command
+    notify_driver: Callable[[], None]  # called after each event, as the driver cannot poll during a task
 
     def __init__(self) -> None:
         self._to_worker: deque[Message] = deque()
         self._to_driver: deque[Message] = deque()
 
     def clear(self) -> None:
-        """Drop all that is under way."""
+        """Drop all messages that are under way."""
         self._to_worker.clear()
         self._to_driver.clear()
 
-    def count(self, traffic: Traffic | None) -> None:
-        """Nothing travels."""
+    def count_traffic(self, traffic: Traffic | None) -> None:
+        """Nothing leaves the process, so there is nothing to count."""
 
-    def send_to(self, rank: int, head: Any, payloads: list[Payload]) -> None:
-        self.reply(head, payloads)
+    def broadcast(self, header: Any, payloads: list[Payload]) -> None:
+        self._to_worker.append(_copy(header, payloads))
 
-    def receive_from(self, rank: int) -> Message:
-        return self.receive_own()
+    def send(self, worker: int, record: Any, payloads: list[Payload]) -> None:
+        self._to_worker.append(_copy(record, payloads))
 
-    def broadcast(self, head: Any, payloads: list[Payload]) -> None:
-        self._to_worker.append(_copy(head, payloads))
-
-    def send(self, worker: int, head: Any, payloads: list[Payload]) -> None:
-        self._to_worker.append(_copy(head, payloads))
-
-    def start_reduce(self, dense: NDArray[Any]) -> Callable[[], bool]:
-        self._dense = dense
-        return self._serve
+    def start_reduce(self, buffer: NDArray[Any]) -> Callable[[], bool]:
+        self._reduction = buffer
+        return self._run_pending_command
 
     def poll(self) -> tuple[int, Message] | None:
-        self._serve()
+        self._run_pending_command()
         return (0, self._to_driver.popleft()) if self._to_driver else None
 
     def cancel(self, after: int) -> None:
-        """Nothing is running whenever the driver is."""
+        """No task is running whenever the driver is."""
+
+    def receive_command(self) -> Message:
+        return self._to_worker.popleft()
+
+    def send_to(self, rank: int, record: Any, payloads: list[Payload]) -> None:
+        self._to_driver.append(_copy(record, payloads))
+        self.notify_driver()
+
+    def receive_from(self, rank: int) -> Message:
+        return self._to_worker.popleft()
 
     def exchange(self, outgoing: Callable[[int], Iterable[Message]]) -> Iterator[Message]:
         return iter(())  # there is no other worker
 
-    def receive_own(self) -> Message:
-        return self._to_worker.popleft()
-
-    def reply(self, head: Any, payloads: list[Payload]) -> None:
-        self._to_driver.append(_copy(head, payloads))
-        self.listener()
-
-    def reduce(self, dense: NDArray[Any]) -> None:
-        np.copyto(self._dense, dense)
+    def reduce(self, buffer: NDArray[Any]) -> None:
+        np.copyto(self._reduction, buffer)
 
     def cancelled_after(self) -> int | None:
         return None
 
-    def is_loss(self, error: BaseException) -> bool:
-        return False
-
     def clear_cancel(self) -> None:
         """``cancel`` sends nothing."""
 
-    def _serve(self) -> bool:
+    def is_loss(self, error: BaseException) -> bool:
+        return False
+
+    def _run_pending_command(self) -> bool:
         if self._to_worker:
-            self.handler(*self._to_worker.popleft())
+            self.run_worker()
         return True
 
 
-def _copy(head: Any, payloads: list[Payload]) -> Message:
-    return head, [copy_payload(payload) for payload in payloads]
+def _copy(record: Any, payloads: list[Payload]) -> Message:
+    return record, [copy_payload(payload) for payload in payloads]

@@ -41,7 +41,7 @@ class SharedBuffers:
 
     def allocate(self, size: int) -> NDArray[np.uint8]:
         """All workers of a host call this together, and get the same ``size`` bytes."""
-        if self._communicators.alone:
+        if self._communicators.is_alone_on_host:
             return np.empty(size, np.uint8)
         slot = self._reusable_slot(size)
         if slot is not None:
@@ -53,11 +53,6 @@ class SharedBuffers:
         buffer = np.frombuffer(memory, np.uint8, size)
         self.segments[slot] = _SharedSegment(memory, weakref.ref(buffer))
         return buffer
-
-    def barrier(self) -> None:
-        """Wait for all workers of the host, as when each has to write its part of a buffer."""
-        if not self._communicators.alone:
-            self._communicators.wait(self._communicators.host.Ibarrier())
 
     def release_unused(self) -> None:
         """Unmap the segments that this worker no longer uses. Each worker may do so at any time."""
@@ -75,10 +70,11 @@ class SharedBuffers:
     def _create_segment(self, size: int) -> memoryview:
         """The host's first worker creates a memory file, and all attach to it."""
         communicators, unknown = self._communicators, MemoryFileId(0, 0, 0)
-        with memory_files.create(size) if communicators.leading else nullcontext(unknown) as file_id:
+        with memory_files.create(size) if communicators.is_leader else nullcontext(unknown) as file_id:
             message = np.array(file_id, np.int64)
             communicators.wait(communicators.host.Ibcast(message, 0))
             try:
                 return memory_files.attach(MemoryFileId(*message.tolist()))
             finally:
-                self.barrier()  # which also reports the creator's death, if that is why attaching failed
+                # This also reports the creator's death, if that is why attaching failed.
+                communicators.host_barrier()

@@ -1,6 +1,7 @@
-"""The driver's end of a link, lent through a socket to a process that is no rank.
+"""The driver's side of a transport, in a process that is not an MPI rank, such as a notebook's kernel.
 
-That process runs the driver, with a ``SocketProxy``. Rank 0 forwards its commands, and the replies.
+That process has a ``SocketProxy``, which passes each call through a socket to rank 0. There, ``serve_proxy``
+makes the call on the MPI transport, and sends back all that arrives.
 """
 
 import select
@@ -14,13 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpimr.comm.transport import DriverTransport, Message, Traffic
+from mpimr.comm.transport import DriverTransport, Traffic
 from mpimr.comm.waiting import wait
-from mpimr.serialize.envelope import decode_message, empty_buffer, encode_message
-from mpimr.serialize.payload import Payload
+from mpimr.serialize.envelope import Message, decode_message, empty_buffer, encode_message
+from mpimr.serialize.payload import Payload, deserialize, nbytes, serialize
 
 _LENGTH = struct.Struct("q")
-_BROADCAST, _SEND, _REDUCE, _CANCEL, _REPLY = range(5)
+# The first item of each record on the socket.
+_BROADCAST, _SEND, _REDUCE, _CANCEL, _FROM_WORKER = range(5)
 
 
 class _MessageSocket:
@@ -28,31 +30,34 @@ class _MessageSocket:
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
-        self._readable, self._either = select.poll(), select.poll()
+        self._readable, self._readable_or_writable = select.poll(), select.poll()
         self._readable.register(connection, select.POLLIN)
-        self._either.register(connection, select.POLLIN | select.POLLOUT)
+        self._readable_or_writable.register(connection, select.POLLIN | select.POLLOUT)
 
-    def has_news(self) -> bool:
+    def is_readable(self) -> bool:
         return bool(self._readable.poll(0))
 
-    def write(self, head: Any, payloads: list[Payload], meanwhile: Callable[[], None] | None = None) -> int:
-        """One of the two sides must read ``meanwhile``, or both could wait to write. Returns the bytes."""
-        envelope, bulk = encode_message(head, payloads)
-        for rest in memoryview(_LENGTH.pack(len(envelope)) + envelope), *bulk:
+    def write(self, record: Any, payloads: list[Payload], read: Callable[[], None] | None = None) -> int:
+        """Send a message, and return its size.
+
+        One of the two sides must ``read`` whenever the socket is full, or both could wait to write for ever.
+        """
+        envelope, large = encode_message(record, payloads)
+        for rest in memoryview(_LENGTH.pack(len(envelope)) + envelope), *large:
             while rest:
                 try:
-                    rest = rest[self._connection.send(rest, socket.MSG_DONTWAIT if meanwhile else 0) :]
+                    rest = rest[self._connection.send(rest, socket.MSG_DONTWAIT if read else 0) :]
                 except BlockingIOError:
-                    assert meanwhile is not None
-                    self._either.poll()
-                    meanwhile()
-        return len(envelope) + sum(map(len, bulk))
+                    assert read is not None
+                    self._readable_or_writable.poll()
+                    read()
+        return len(envelope) + sum(map(len, large))
 
     def read(self) -> Message:
-        (length,) = _LENGTH.unpack(self._take(_LENGTH.size))
-        return decode_message(self._take(length), lambda sizes: list(map(self._take, sizes)))
+        (length,) = _LENGTH.unpack(self._read_bytes(_LENGTH.size))
+        return decode_message(self._read_bytes(length), lambda sizes: list(map(self._read_bytes, sizes)))
 
-    def _take(self, size: int) -> memoryview:
+    def _read_bytes(self, size: int) -> memoryview:
         rest = buffer = empty_buffer(size)
         while rest:
             if not (count := self._connection.recv_into(rest)):
@@ -62,98 +67,111 @@ class _MessageSocket:
 
 
 class SocketProxy:
-    """A ``DriverTransport``. ``lost`` gives the exception to raise if the ranks have ended."""
+    """A ``DriverTransport`` through a socket.
 
-    def __init__(self, connection: socket.socket, lost: Callable[[], Exception]) -> None:
-        self._wire, self._lost = _MessageSocket(connection), lost
-        self._replies: deque[tuple[int, Message]] = deque()
-        self._dense: NDArray[Any] | None = None  # while a reduction is under way
+    ``on_close`` returns what to raise once the ranks have ended.
+    """
+
+    def __init__(self, connection: socket.socket, on_close: Callable[[], Exception]) -> None:
+        self._socket, self._on_close = _MessageSocket(connection), on_close
+        self._arrived: deque[tuple[int, Message]] = deque()
+        self._reduction: NDArray[Any] | None = None  # its buffer, while one is under way
         self._traffic = Traffic()
-        with self._guarded():
-            self.workers: int = self._wire.read()[0]
+        with self._reporting_close():
+            workers, _ = self._socket.read()
+        self.workers: int = workers
 
-    def count(self, traffic: Traffic | None) -> None:
+    def count_traffic(self, traffic: Traffic | None) -> None:
         self._traffic = traffic or Traffic()
 
-    def broadcast(self, head: Any, payloads: list[Payload]) -> None:
-        self._ask((_BROADCAST, head), payloads)
+    def broadcast(self, header: Any, payloads: list[Payload]) -> None:
+        self._call((_BROADCAST, header), payloads)
 
-    def send(self, worker: int, head: Any, payloads: list[Payload]) -> None:
-        self._ask((_SEND, worker, head), payloads)
+    def send(self, worker: int, record: Any, payloads: list[Payload]) -> None:
+        self._call((_SEND, worker, record), payloads)
 
     def cancel(self, after: int) -> None:
-        self._ask((_CANCEL, after), [])
+        self._call((_CANCEL, after), [])
 
-    def start_reduce(self, dense: NDArray[Any]) -> Callable[[], bool]:
+    def start_reduce(self, buffer: NDArray[Any]) -> Callable[[], bool]:
         def finished() -> bool:
-            self._take_in()
-            return self._dense is not dense
+            self._read_all()
+            return self._reduction is not buffer
 
-        self._dense = dense
-        self._ask((_REDUCE, dense.dtype.str, len(dense)), [])
+        self._reduction = buffer
+        self._call((_REDUCE, buffer.dtype.str, len(buffer)), [])
         return finished
 
     def poll(self) -> tuple[int, Message] | None:
-        self._take_in()
-        return self._replies.popleft() if self._replies else None
+        self._read_all()
+        return self._arrived.popleft() if self._arrived else None
 
-    def _ask(self, request: tuple[Any, ...], payloads: list[Payload]) -> None:
-        with self._guarded():
-            self._traffic.sent += self._wire.write(request, payloads, self._take_in)
+    def _call(self, request: tuple[Any, ...], payloads: list[Payload]) -> None:
+        with self._reporting_close():
+            self._traffic.sent += self._socket.write(request, payloads, self._read_all)
         self._traffic.messages += 1
 
-    def _take_in(self) -> None:
-        while self._wire.has_news():
-            with self._guarded():
-                (kind, *details), payloads = self._wire.read()
-            self._traffic.messages += kind == _REPLY
-            self._traffic.received += sum(len(buffer) for _, buffers in payloads for buffer in buffers)
-            if kind == _REPLY:
-                self._replies.append((details[0], (details[1], payloads)))
+    def _read_all(self) -> None:
+        while self._socket.is_readable():
+            with self._reporting_close():
+                (kind, *details), payloads = self._socket.read()
+            self._traffic.received += sum(map(nbytes, payloads))
+            if kind == _FROM_WORKER:
+                worker, record = details
+                self._traffic.messages += 1
+                self._arrived.append((worker, (record, payloads)))
             else:
-                assert self._dense is not None
-                self._dense[:] = np.frombuffer(payloads[0][1][0], self._dense.dtype)
-                self._dense = None
+                assert self._reduction is not None
+                self._reduction[:] = deserialize(payloads[0])
+                self._reduction = None
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _reporting_close(self) -> Iterator[None]:
         try:
             yield
         except (EOFError, OSError):
-            raise self._lost() from None
+            raise self._on_close() from None
 
 
-def lend(transport: DriverTransport, connection: socket.socket, is_last: Callable[[Any], bool]) -> None:
-    """Serve a ``SocketProxy`` until it broadcasts a head that ``is_last``, which is not passed on."""
-    wire = _MessageSocket(connection)
-    reducing: list[tuple[NDArray[Any], Callable[[], bool]]] = []
+def serve_proxy(
+    transport: DriverTransport, connection: socket.socket, is_stop: Callable[[Any], bool]
+) -> None:
+    """On rank 0, serve a ``SocketProxy`` until it broadcasts the command to stop, which is not passed on."""
+    proxy = _MessageSocket(connection)
+    reduction: tuple[NDArray[Any], Callable[[], bool]] | None = None
 
-    def pass_on() -> bool:
+    def forward_from_workers() -> bool:
+        nonlocal reduction
         if (arrival := transport.poll()) is not None:
-            worker, (head, payloads) = arrival
-            wire.write((_REPLY, worker, head), payloads)
+            worker, (record, payloads) = arrival
+            proxy.write((_FROM_WORKER, worker, record), payloads)
             return True
-        if reducing and reducing[0][1]():
-            wire.write((_REDUCE,), [(None, [reducing.pop()[0].view(np.uint8).data])])
-            return True
+        if reduction is not None:
+            buffer, finished = reduction
+            if finished():
+                proxy.write((_REDUCE,), [serialize(buffer)])
+                reduction = None
+                return True
         return False
 
-    wire.write(transport.workers, [])
+    proxy.write(transport.workers, [])
     while True:
-        wait(lambda: wire.has_news() or pass_on())
-        if not wire.has_news():
+        wait(lambda: proxy.is_readable() or forward_from_workers())
+        if not proxy.is_readable():
             continue
-        (kind, *details), payloads = wire.read()
+        (kind, *details), payloads = proxy.read()
         if kind == _BROADCAST:
-            if is_last(details[0]):
+            (header,) = details
+            if is_stop(header):
                 return
-            transport.broadcast(details[0], payloads)
+            transport.broadcast(header, payloads)
         elif kind == _SEND:
-            transport.send(details[0], details[1], payloads)
+            worker, record = details
+            transport.send(worker, record, payloads)
         elif kind == _CANCEL:
-            transport.cancel(details[0])
+            transport.cancel(*details)
         else:
-            dtype = np.dtype(details[0])
-            dense = np.full(details[1], 0 if dtype.kind == "f" else np.iinfo(dtype).min, dtype)
-            reducing.append((dense, transport.start_reduce(dense)))
-        del payloads
+            dtype, length = np.dtype(details[0]), details[1]
+            identity = np.full(length, 0 if dtype.kind == "f" else np.iinfo(dtype).min, dtype)
+            reduction = identity, transport.start_reduce(identity)
+        del payloads  # which may be large, and the next call may be long in coming

@@ -1,7 +1,7 @@
-"""What the runtime asks of a transport: the driver's end and a worker's end of one link.
+"""The interfaces of a *transport*, which carries messages between the driver and the workers.
 
-Workers are numbered from 0. A dense buffer is either float64, and summed, or int64, and reduced to
-its maximum.
+Workers are numbered from 0, so worker ``w`` is rank ``w + 1``. A buffer that is reduced is either float64,
+and summed, or int64, and reduced to its maximum.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,99 +11,108 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from mpimr.serialize.envelope import Message
 from mpimr.serialize.payload import Payload
-
-# The head is built of plain values, so that it can be read even where a parcel cannot be unpacked.
-Message = tuple[Any, list[Payload]]
 
 
 @dataclass(slots=True)
 class Traffic:
+    """Counts a rank's calls that moved data, and their bytes."""
+
     messages: int = 0
-    sent: int = 0  # bytes
+    sent: int = 0
     received: int = 0
 
     def take(self) -> tuple[int, int, int]:
+        """Return the counts, and set them to zero."""
         counts = self.messages, self.sent, self.received
         self.messages = self.sent = self.received = 0
         return counts
 
 
 class Collectives(Protocol):
-    """Collectives of the workers alone. All of them must make the same calls."""
+    """Collectives among the workers, without the driver. All workers must make the same calls."""
 
-    def maximum(self, values: NDArray[np.int64]) -> None:
-        """In place."""
+    def allreduce_max(self, values: NDArray[np.int64]) -> None:
+        """Replace ``values`` by their maximum over all workers."""
 
-    def total(self, own: NDArray[Any]) -> NDArray[Any]:
-        """Return the sum of flat arrays, which may be ``own``, changed."""
+    def allreduce_sum(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return the sum of a flat array over all workers. It may overwrite ``values``."""
 
-    def joined(
-        self, own: Mapping[int, NDArray[np.uint8]], sizes: Sequence[int], owners: Sequence[int]
+    def allgatherv(
+        self, pieces: Mapping[int, NDArray[np.uint8]], sizes: Sequence[int], owners: Sequence[int]
     ) -> NDArray[np.uint8]:
-        """Return all pieces in order. Each has a size, and a worker that has it."""
+        """Return all pieces joined in order, given this worker's, and the size and the owner of each."""
 
-    def shed(self) -> None:
-        """Give back spare memory. This one is no collective."""
+    def shared_buffer(self, size: int) -> NDArray[np.uint8]:
+        """Return memory that is the same for all workers of a host, where they can share any."""
+
+    def free_unused_buffers(self) -> None:
+        """Give back spare shared memory. Unlike the others, each worker may call this on its own."""
 
 
 class DriverTransport(Protocol):
+    """The driver's side of a transport."""
+
     workers: int
 
-    def count(self, traffic: Traffic | None) -> None:
-        """From now on add this rank's traffic to that; or with ``None``, cease to."""
+    def count_traffic(self, traffic: Traffic | None) -> None:
+        """From now on add this rank's traffic to ``traffic``; or with ``None``, stop counting."""
 
-    def broadcast(self, head: Any, payloads: list[Payload]) -> None:
-        """Send one command to every worker."""
+    def broadcast(self, header: Any, payloads: list[Payload]) -> None:
+        """Send a command to every worker."""
 
-    def send(self, worker: int, head: Any, payloads: list[Payload]) -> None:
-        """Send one worker its own part of the command just broadcast."""
+    def send(self, worker: int, record: Any, payloads: list[Payload]) -> None:
+        """Send a message to one worker, which must be about to receive it."""
 
-    def start_reduce(self, dense: NDArray[Any]) -> Callable[[], bool]:
-        """Begin to combine the workers' buffers into ``dense``. Poll the result until it is true."""
+    def start_reduce(self, buffer: NDArray[Any]) -> Callable[[], bool]:
+        """Start reducing the workers' buffers into ``buffer``. Poll the result until it returns true."""
 
     def poll(self) -> tuple[int, Message] | None:
-        """Return a worker's number and its next reply, if any has arrived."""
+        """Return a worker's number and its next message, if any has arrived."""
 
     def cancel(self, after: int) -> None:
-        """Tell every worker to skip the partitions above ``after``. At most once a round."""
+        """Tell every worker to skip the partitions above the index ``after``. At most once in a round."""
 
 
 class WorkerTransport(Protocol):
+    """A worker's side of a transport."""
+
     rank: int
+    worker: int
+    """This worker's number."""
     collectives: Collectives
     parent: int
-    """The rank to which this one passes replies, with those of the ranks ``children``."""
+    """The rank to which this one passes its reply, with the replies of the ranks ``children``."""
     children: Sequence[int]
 
-    def count(self, traffic: Traffic | None) -> None:
-        """As the driver's."""
+    def count_traffic(self, traffic: Traffic | None) -> None:
+        """From now on add this rank's traffic to ``traffic``; or with ``None``, stop counting."""
 
-    def send_to(self, rank: int, head: Any, payloads: list[Payload]) -> None: ...
+    def receive_command(self) -> Message:
+        """Wait for the driver's next broadcast."""
 
-    def receive_from(self, rank: int) -> Message: ...
+    def send_to(self, rank: int, record: Any, payloads: list[Payload]) -> None:
+        """Send a message to the driver, which is rank 0, or to a worker. Messages keep their order."""
+
+    def receive_from(self, rank: int) -> Message:
+        """Wait for a message that ``rank`` has sent to this worker alone."""
 
     def exchange(self, outgoing: Callable[[int], Iterable[Message]]) -> Iterator[Message]:
-        """Send each other worker its ``outgoing`` messages, and yield those sent here.
+        """Send each other worker ``w`` the messages ``outgoing(w)``, and yield those that are sent here.
 
-        All workers call this together, and must run it to its end. One message each way is in flight
-        at a time. No head may be ``None``. A link may also pass this worker's own messages back to it.
+        All workers call this together, and must run it to its end. One message each way is in flight at a
+        time. No record may be ``None``. A transport may also pass this worker's own messages back to it.
         """
 
-    def receive_own(self) -> Message:
-        """Wait for what the driver sent to this worker alone."""
-
-    def reply(self, head: Any, payloads: list[Payload]) -> None:
-        """Send a message to the driver. Replies arrive in the order in which they were sent."""
-
-    def reduce(self, dense: NDArray[Any]) -> None:
+    def reduce(self, buffer: NDArray[Any]) -> None:
         """Contribute to the driver's reduction."""
 
     def cancelled_after(self) -> int | None:
         """Return the argument of the driver's ``cancel``, once it has arrived."""
 
-    def is_loss(self, error: BaseException) -> bool:
-        """Whether an exception is the link's own, and says that some rank has died."""
-
     def clear_cancel(self) -> None:
         """Wait for a cancellation that is known to have been sent, and forget it."""
+
+    def is_loss(self, error: BaseException) -> bool:
+        """Whether an exception comes from the transport, and says that some rank has died."""

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -13,12 +13,11 @@ import numpy as np
 
 from mpimr._errors import InputError, RankLostError, argument
 from mpimr.comm import memory_files
-from mpimr.comm.waiting import polling_often, wait
+from mpimr.comm.waiting import wait
 
 if TYPE_CHECKING:
     from mpimr.comm.communicators import Communicators
     from mpimr.comm.mpi import MpiDriver, MpiWorker
-    from mpimr.rma.pools import Pools
 
 Value = TypeVar("Value")
 
@@ -127,40 +126,24 @@ class World:
         """Broadcast rank 0's ``value``."""
         return self._comm.bcast(value)
 
-    @contextmanager
-    def pools(self, share: str, size: int | None, memory: int) -> Iterator["Pools"]:
-        """Create the RMA windows of a share scheme for the block. See ``Pools``."""
-        from mpimr.rma.pools import Pools
+    @property
+    def comm(self) -> Any:
+        """The run's private communicator, of the ranks that live."""
+        return self._comm
 
-        pools = Pools(self._comm, share, size, memory)
-        serves_other_hosts = pools.input.allocated and not pools.one_host
-        try:
-            with polling_often() if serves_other_hosts else nullcontext():
-                yield pools
-        finally:
-            pools.close()
-
-    def driver_transport(self, pools: "Pools | None" = None) -> "MpiDriver":
-        """The driver's transport to the live workers; with ``pools``, through their windows."""
+    def driver_transport(self) -> "MpiDriver":
+        """Return the driver's transport to the live workers."""
         from mpimr.comm.mpi import MpiDriver
 
-        if pools is None:
-            return MpiDriver(self._comm, self._new_communicators())
-        from mpimr.rma.transport import RmaDriver
+        return MpiDriver(self._comm, self.new_communicators())
 
-        return RmaDriver(self._comm, self._new_communicators(), pools)
-
-    def worker_transport(self, pools: "Pools | None" = None) -> "MpiWorker":
-        """A worker's end of ``driver_transport``."""
+    def worker_transport(self) -> "MpiWorker":
+        """Return a worker's side of ``driver_transport``."""
         from mpimr.comm.mpi import MpiWorker
 
-        if pools is None:
-            return MpiWorker(self._comm, self._new_communicators())
-        from mpimr.rma.transport import RmaWorker
+        return MpiWorker(self._comm, self.new_communicators())
 
-        return RmaWorker(self._comm, self._new_communicators(), pools)
-
-    def _new_communicators(self) -> "Communicators":
+    def new_communicators(self) -> "Communicators":
         from mpimr.comm import ulfm
         from mpimr.comm.communicators import Communicators
 

@@ -1,339 +1,362 @@
-"""The driver's side of a round: send a command, wait for every worker, and recover if one failed."""
+"""The driver's side of a round: send a command, wait for every worker, and clean up if one has failed."""
 
+import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
-from mpimr import protocol
-from mpimr.comm.transport import DriverTransport, Message
+from mpimr.comm.transport import DriverTransport
 from mpimr.comm.waiting import wait
-from mpimr.driver.failure import Failure
 from mpimr.driver.input_server import InputServer
-from mpimr.ops.fold import layout
-from mpimr.protocol import ControlUpdate
+from mpimr.protocol import (
+    FAILED_SLOT,
+    Command,
+    ControlUpdate,
+    FreeMemory,
+    GetHostName,
+    Replies,
+    ReplyBatch,
+    ReplyType,
+    Reset,
+    ResetDone,
+    ScatteredItems,
+    Stop,
+    TaskAssignment,
+    TaskRequest,
+    TaskStarting,
+    encode_command,
+)
+from mpimr.serialize.envelope import Message
+from mpimr.serialize.failure import TaskFailure, TaskId
 from mpimr.serialize.functions import FunctionRegistry
 from mpimr.serialize.payload import Payload, nbytes
-from mpimr.worker.reply_tree import Bundle
+from mpimr.trace.recorder import ClockRequest, Recorder
+from mpimr.trace.timeline import Timeline
 
-if TYPE_CHECKING:
-    from mpimr.trace.recorder import DriverRecorder
+# After a failure, the driver waits this long for the other workers to end their tasks before it raises.
+_FAILURE_WAIT_SECONDS = 2.0
 
-# How long a failure waits for the other workers to finish their partitions before it is raised.
-_PATIENCE_SECONDS = 2.0
-
-# For each worker, its own parcels by partition.
+# For each worker, the payloads that it alone is sent, by partition.
 Scatter = list[dict[int, Payload]]
-# Gives the worker that asks its next task; the head is None when there is none.
-Dealer = Callable[[int], Message]
+# Returns the TaskAssignment message for a worker that asks for a task.
+AssignTask = Callable[[int], Message]
 
 
-class _OverdueError(Exception):
-    """Some worker is still busy with a round that has failed."""
+class _StillBusyError(Exception):
+    """Some worker is still busy with a round that has failed or was interrupted."""
 
 
 class Dispatcher:
     """Runs one round at a time.
 
-    A round that fails or is interrupted is left *unsettled* until every worker has finished its
-    part and been reset. That happens at once if they are quick, and else before the next command.
+    After a round has failed or was interrupted, every worker must finish its part and then be reset. That
+    happens at once if they are quick, and else before the next command.
     """
 
-    def __init__(self, transport: DriverTransport, in_process: bool, reproducible: bool = False) -> None:
+    def __init__(
+        self,
+        transport: DriverTransport,
+        in_process: bool,
+        reproducible: bool = False,
+        recorder: Recorder | None = None,
+    ) -> None:
+        self.in_process = in_process
         self.reproducible = reproducible
         self.functions = FunctionRegistry(in_process)
-        self.released: list[int] = []  # data sets that the workers have yet to hear of
-        self.new_folder: str | None = None  # likewise
-        self.on_finished: Callable[[int], None] = lambda tasks: None
-        self.supply = InputServer()
-        self.recorder: DriverRecorder | None = None
-        self.watching = False  # whether workers are to name each task before they run it
-        self._in_process = in_process
+        self.input_server = InputServer()
+        self.recorder = recorder or Recorder("compute")
+        self.timeline: Timeline | None = None  # while the run is traced
+        self.new_id = itertools.count().__next__  # for data sets and variables
+        # For the next ControlUpdate.
+        self.released: list[int] = []
+        self.new_working_directory: str | None = None
+        # For each type of event that is a request or a report, a function of the worker and the event.
+        self.event_handlers: dict[type, Callable[[int, Any], None]] = {
+            TaskRequest: self._assign_task,
+            TaskStarting: self._note_task_start,
+            ClockRequest: lambda worker, _: self.transport.send(worker, perf_counter(), []),
+        }
+        self.wants_task_announcements = False
+        self.command: Command[Any] = Stop()  # of the current round, or else of the last
         self.closed = False
+        self._round_number = 0
         self._interrupted = False
-        self._verdict: Exception | None = None
-        self._give_up_at = 0.0
-        self._clean = 0  # workers that have answered a reset
-        self._dealer: Dealer | None = None
-        self._served = 0  # counts what the driver has done for the workers
-        self._begun = 0
-        self.relink(transport, list(range(1, transport.workers + 1)))
+        self._abort_reason: Exception | None = None
+        self._stop_waiting_at = 0.0
+        self._resets_done = 0
+        self._assign: AssignTask | None = None
+        self._requests_served = 0
+        self.reconnect(transport, list(range(1, transport.workers + 1)))
 
-    def relink(self, transport: DriverTransport, ranks: list[int]) -> None:
-        """Start on a link, and forget what was under way. ``ranks`` are those that the workers began with."""
+    def reconnect(self, transport: DriverTransport, ranks: list[int]) -> None:
+        """Start on a transport, and forget what was under way. ``ranks`` are the workers' original ones."""
         self.workers, self.ranks, self.transport = transport.workers, ranks, transport
-        self.in_hand: dict[int, Any] = {}  # what each worker last named
-        self.functions.start_afresh()
-        self._busy = False  # in the middle of an exchange, where an exception would tear it
-        self._unsettled: Callable[[], bool] | None = None
-        self._forget_replies()
-        self._failures: list[Failure] = []
+        self.announced_tasks: dict[int, TaskId | None] = {}  # by worker, the last one
+        self.functions.clear()
+        self.in_round = False  # while this is true, an exception would leave messages half sent
+        self._hosts: list[str] = []
+        self._unfinished: Callable[[], bool] | None = None  # tells when a failed round's workers are done
+        self._replies = Replies()
+        self._failures: list[TaskFailure] = []
         self._cancelled = False
-        if self.recorder is not None:
-            self.recorder.relink(transport)
-
-    def current(self) -> int | None:
-        """The number of the round that is under way."""
-        return self._begun if self._busy else None
-
-    def rank_of(self, worker: int) -> int:
-        return 0 if self._in_process else worker + 1
+        if self.timeline is not None:
+            transport.count_traffic(self.recorder.traffic)
 
     def ask(
         self,
-        name: str,
-        arguments: tuple[Any, ...],
-        payloads: list[Payload],
+        command: Command[ReplyType],
+        payloads: list[Payload] | None = None,
         scatter: Scatter | None = None,
-        dealer: Dealer | None = None,
-    ) -> list[Message]:
-        """Run a command that each worker answers with a message. Workers may merge theirs on the way."""
-        self._begin(name, (scatter is not None, *arguments), payloads)
-        for worker, own in enumerate(scatter or ()):
-            self.transport.send(worker, list(own), list(own.values()))
-        self._finish(self._all_replied, dealer)
-        replies = self._replies
-        self._forget_replies()
+        assign: AssignTask | None = None,
+    ) -> list[ReplyType]:
+        """Run a command, and return the replies in the workers' order. Workers may have merged some."""
+        self._start_round(command, payloads or [], scatter is not None)
+        for worker, items in enumerate(scatter or ()):
+            self.transport.send(worker, ScatteredItems(list(items)), list(items.values()))
+        self._finish_round(self._all_replied, assign)
+        replies: dict[int, Any] = self._replies.by_worker
+        self._replies = Replies()
         return [replies[worker] for worker in sorted(replies)]
 
     def reduce(
         self,
-        name: str,
-        arguments: tuple[Any, ...],
+        command: Command[Any],
         payloads: list[Payload],
         buffer: NDArray[Any],
-        dealer: Dealer | None = None,
+        assign: AssignTask | None = None,
     ) -> None:
-        """Run a command that the workers answer by reducing into ``buffer``."""
-        self._begin(name, arguments, payloads)
-        self._finish(self.transport.start_reduce(buffer), dealer, buffer)
+        """Run a command that the workers answer by one reduction into ``buffer``."""
+        self._start_round(command, payloads, False)
+        self._finish_round(self.transport.start_reduce(buffer), assign, buffer)
 
-    def spoil(self) -> None:
+    def hosts(self) -> list[str]:
+        """Return the name of each worker's host."""
+        self._hosts = self._hosts or [reply.host for reply in self.ask(GetHostName())]
+        return self._hosts
+
+    def free_memory(self) -> None:
+        """Have the workers drop released data now. If they may be busy, the next command will."""
+        if self.is_idle:
+            self.ask(FreeMemory())
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the workers are there, and all wait for a command."""
+        return not (self.closed or self.in_round or self._unfinished)
+
+    def current_round(self) -> int | None:
+        """Return the number of the round that is under way, for a thread that keeps time."""
+        return self._round_number if self.in_round else None
+
+    def rank_of(self, worker: int) -> int:
+        return 0 if self.in_process else worker + 1
+
+    def mark_failed(self) -> None:
         """Count the last round as failed, so that the workers are reset before the next."""
-        if self._unsettled is None:
-            self._unsettled = lambda: True
+        if self._unfinished is None:
+            self._unfinished = lambda: True
 
     @contextmanager
-    def or_reset(self) -> Iterator[None]:
-        """For rounds between which the workers hold something that must not be left to later ones."""
+    def resetting_on_error(self) -> Iterator[None]:
+        """For several rounds, between which the workers hold data that must not reach a later operation."""
         try:
             yield
         except BaseException:
-            self.spoil()
+            self.mark_failed()
             raise
 
     @contextmanager
-    def lending(self) -> Iterator[DriverTransport]:
-        """For another driver's rounds. If the block raises, one of them may have been cut off."""
-        self._busy = True
+    def lending_transport(self) -> Iterator[DriverTransport]:
+        """Let another dispatcher run rounds. If the block raises, one of them may have been cut off."""
+        self.in_round = True
         yield self.transport
-        self._busy = False
-
-    def send_news(self) -> None:
-        """Tell the workers of released data now, unless they may be busy: then the next command will."""
-        if self.at_rest:
-            self.ask(protocol.NEWS, (), [])
+        self.in_round = False
 
     def interrupt(self, *_: object) -> None:
-        """Handle SIGINT: put it off to where the link stays usable, unless it is the second."""
-        if self._busy and not self._interrupted:
+        """Handle SIGINT. Within a round, the first one is put off until the transport is usable again."""
+        if self.in_round and not self._interrupted:
             self._interrupted = True
         else:
             raise KeyboardInterrupt
 
-    def condemn(self, error: Exception) -> None:
-        """From another thread: raise ``error`` from the round under way, even if it still ends."""
-        self.closed, self._verdict, self._interrupted = True, error, True
-
-    @property
-    def at_rest(self) -> bool:
-        """Whether the workers are there, and all wait for a command."""
-        return not (self.closed or self._busy or self._unsettled)
-
-    @property
-    def torn(self) -> bool:
-        """Whether an exception cut an exchange in two. Meaningful only between rounds."""
-        return self._busy
+    def abort(self, error: Exception) -> None:
+        """From another thread: make the current round raise ``error``, even if it still ends."""
+        self.closed, self._abort_reason, self._interrupted = True, error, True
 
     def close(self) -> None:
         """Refuse further rounds."""
         self.closed = True
 
     def stop(self) -> bool:
-        """Let the workers go. False if that cannot be done, because one is stuck in a task."""
+        """End the workers' event loops.
+
+        Returns false if that cannot be done, as when one is stuck in a task.
+        """
         self.close()
-        if self.torn:
+        if self.in_round:
             return False
         try:
-            self._settle(deadline=perf_counter() + _PATIENCE_SECONDS / 2)
-        except _OverdueError:
+            self._reset_unfinished(deadline=perf_counter() + _FAILURE_WAIT_SECONDS / 2)
+        except _StillBusyError:
             return False
-        self.transport.broadcast((protocol.STOP, (), None, -1), [])
+        self.transport.broadcast(encode_command(Stop()), [])
         return True
 
-    def _begin(self, name: str, arguments: tuple[Any, ...], payloads: list[Payload]) -> None:
+    def receive_events(self) -> None:
+        """Take in all that the workers have sent, and answer the requests among it."""
+        while (arrival := self.transport.poll()) is not None:
+            worker, (event, payloads) = arrival
+            if type(event) is ReplyBatch:
+                self._replies.add_message(event, payloads)
+            elif type(event) is TaskFailure:
+                self._failures.append(event)
+            elif type(event) is ResetDone:
+                self._resets_done += 1
+            elif handler := self.event_handlers.get(type(event)):
+                handler(worker, event)
+                self._requests_served += 1
+        if self.input_server.has_work:
+            self._requests_served += self.input_server.work()
+
+    def _start_round(self, command: Command[Any], payloads: list[Payload], scattered: bool) -> None:
         if self.closed:
-            raise self._verdict or RuntimeError(
+            raise self._abort_reason or RuntimeError(
                 "this run has ended: a Driver and its data sets work only inside main, or until close()"
             )
-        if self._busy:
+        if self.in_round:
             raise RuntimeError(
                 "another round is under way or was cut off: rounds run one at a time, from main. "
                 "After a second interrupt in a notebook, call mpimr.start again"
             )
-        self._busy = True
-        self._begun += 1
-        if self._unsettled is not None:
+        self.in_round, self.command = True, command
+        self._round_number += 1
+        if self._unfinished is not None:
             try:
-                self._settle(deadline=math.inf)
-            except _OverdueError:
-                self._busy = self._interrupted = False
-                raise self._verdict or KeyboardInterrupt from None
+                self._reset_unfinished(deadline=math.inf)
+            except _StillBusyError:
+                self.in_round = self._interrupted = False
+                raise self._abort_reason or KeyboardInterrupt from None
         self._failures.clear()
-        if self.recorder is not None:
-            subject = arguments[name != protocol.FOLD :]  # of other commands, the first says if items follow
-            self.recorder.begin(self._begun, name, subject[0] if subject else -1, sum(map(nbytes, payloads)))
-        news = None
-        shipper = self.functions
-        if self.released or shipper.shipped or self.new_folder:
-            released = [self.released.pop() for _ in range(len(self.released))]  # finalisers may append
-            self.supply.forget(released)
-            news = ControlUpdate(
-                released, shipper.forgotten, shipper.shipped, list(map(str, sys.path)), self.new_folder
-            )
-            self.new_folder = None
-            payloads = payloads + shipper.payloads
-            shipper.forgotten, shipper.shipped, shipper.payloads = [], [], []
-        self.transport.broadcast((name, arguments, news, self._begun), payloads)
+        if self.timeline is not None:
+            self.recorder.traffic.take()  # which drops that of any reset
+            self.recorder.begin_round(self._round_number, sum(map(nbytes, payloads)))
+        update = None
+        if self.released or self.functions.update.added or self.new_working_directory:
+            update, function_payloads = self._take_update()
+            payloads = payloads + function_payloads
+        self.transport.broadcast(encode_command(command, self._round_number, update, scattered), payloads)
 
-    def _finish(
-        self, finished: Callable[[], bool], dealer: Dealer | None, buffer: NDArray[Any] | None = None
+    def _take_update(self) -> tuple[ControlUpdate, list[Payload]]:
+        released = [
+            self.released.pop() for _ in range(len(self.released))
+        ]  # a finalizer may append meanwhile
+        self.input_server.release(released)
+        functions, payloads = self.functions.take_update()
+        directory, self.new_working_directory = self.new_working_directory, None
+        return ControlUpdate(released, functions, list(map(str, sys.path)), directory), payloads
+
+    def _finish_round(
+        self, finished: Callable[[], bool], assign: AssignTask | None, buffer: NDArray[Any] | None = None
     ) -> None:
         try:
-            if dealer is None and not (self.supply.active or self.watching):
-                wait(finished, self._watch)
+            if assign is None and not (self.input_server.enabled or self.wants_task_announcements):
+                wait(finished, self._check_for_failures)
             else:
-                self._serve(finished, dealer)
-        except _OverdueError:
-            self._unsettled = finished
+                self._serve_requests(finished, assign)
+        except _StillBusyError:
+            self._unfinished = finished
         except KeyboardInterrupt:
-            if self._in_process:  # it came from the task, so nothing is in flight
-                self._busy = False
-                self.spoil()
+            if self.in_process:  # it came from the task, so no message is in flight
+                self.in_round = False
+                self.mark_failed()
             raise
         else:
-            failed = self._failed if buffer is None else buffer.item(layout.FAILED) > 0
+            failed = self._replies.failed if buffer is None else buffer.item(FAILED_SLOT) > 0
             if failed or self._failures or self._cancelled:
-                self._reset()
-        if self.recorder is not None:
-            self.recorder.end()
-        self._busy = False
+                self._reset_workers()
+        if self.timeline is not None:
+            self.timeline.label_round(self.command, logged=self.recorder.end_round())
+        self.in_round = False
         if self._interrupted:
             self._interrupted = False
-            self.spoil()  # its replies must not pass for those of the next round
-            raise self._verdict or KeyboardInterrupt
+            self.mark_failed()  # its replies must not be taken for those of the next round
+            raise self._abort_reason or KeyboardInterrupt
         if self._failures:
-            raise min(self._failures, key=lambda failure: failure.partition or 0).exception()
+            raise min(self._failures, key=lambda failure: failure.partition).exception()
 
-    def _serve(self, finished: Callable[[], bool], dealer: Dealer | None) -> None:
-        """Hand out tasks and input until the round ends. Each restarts the wait, so the next comes soon."""
+    def _serve_requests(self, finished: Callable[[], bool], assign: AssignTask | None) -> None:
+        """Hand out tasks and input until the round ends. Each request resets the polling back-off."""
 
-        def stirred() -> bool:
-            self.collect()
-            return self._served != served or finished()
+        def served_or_finished() -> bool:
+            self.receive_events()
+            return self._requests_served != served or finished()
 
-        self._dealer = dealer
+        self._assign = assign
         try:
-            with self.supply.timing("idle"):
+            with self.recorder.phase("idle"):
                 while not finished():
-                    served = self._served
-                    wait(stirred, self._watch, eager=dealer is None and not self.supply.streaming)
+                    served = self._requests_served
+                    eager = assign is None and not self.input_server.has_work
+                    wait(served_or_finished, self._check_for_failures, eager)
                     if self._interrupted or self._failures:
-                        self._check()
+                        self._cancel_if_failed()
         finally:
-            self._dealer = None
+            self._assign = None
 
-    def _watch(self) -> None:
-        self.collect()
-        self._check()
+    def _check_for_failures(self) -> None:
+        self.receive_events()
+        self._cancel_if_failed()
 
-    def _check(self) -> None:
-        """While a round drags on, look for a failure or an interrupt, and spare the workers the rest."""
+    def _cancel_if_failed(self) -> None:
+        """After a failure or an interrupt, tell the workers to skip their remaining tasks."""
         if not self._cancelled and (self._failures or self._interrupted):
             self._cancelled = True
-            self._give_up_at = perf_counter() + _PATIENCE_SECONDS
-            self.transport.cancel(-1 if self._interrupted else self._failures[0].partition or 0)
-        if self._cancelled and (self._interrupted or perf_counter() > self._give_up_at):
-            raise _OverdueError
+            self._stop_waiting_at = perf_counter() + _FAILURE_WAIT_SECONDS
+            self.transport.cancel(-1 if self._interrupted else self._failures[0].partition)
+        if self._cancelled and (self._interrupted or perf_counter() > self._stop_waiting_at):
+            raise _StillBusyError
 
-    def _settle(self, deadline: float) -> None:
+    def _reset_unfinished(self, deadline: float) -> None:
         """Wait for the workers that were still busy when a round was given up, and reset all."""
 
-        def watch() -> None:
-            self.collect()
+        def check() -> None:
+            self.receive_events()
             if self._interrupted or perf_counter() > deadline:
-                raise _OverdueError
+                raise _StillBusyError
 
-        if self._unsettled is not None:
-            with self.supply.timing("idle"):
-                wait(self._unsettled, watch)
-            self._unsettled = None
-            self._reset()
+        if self._unfinished is not None:
+            with self.recorder.phase("idle"):
+                wait(self._unfinished, check)
+            self._unfinished = None
+            self._reset_workers()
 
-    def _reset(self) -> None:
-        """Clear all scratch. Replies keep their order, so this also brings in every failure."""
-        self.transport.broadcast((protocol.RESET, (self._cancelled,), None, -1), [])
-        self._clean = 0
-        with self.supply.timing("idle"):
-            wait(self._all_clean)
-        self._cancelled = False
-        self._forget_replies()
+    def _reset_workers(self) -> None:
+        """A worker's messages keep their order, so waiting for ``ResetDone`` also brings in its failure."""
+        self.transport.broadcast(encode_command(Reset(self._cancelled)), [])
+        self._resets_done = 0
+        with self.recorder.phase("idle"):
+            wait(self._all_reset)
+        self._cancelled, self._replies = False, Replies()
 
-    def _forget_replies(self) -> None:
-        self._replies: dict[int, Message] = {}
-        self._answered, self._failed = 0, False
-
-    def collect(self) -> None:
-        """Take in the replies that have arrived, and answer the requests among them."""
-        while (arrival := self.transport.poll()) is not None:
-            worker, ((outcome, head), payloads) = arrival
-            if outcome == protocol.DONE:
-                bundle = Bundle.of(head, payloads)
-                self._replies |= bundle.replies
-                self._answered += bundle.workers
-                self._failed |= bundle.failed
-            elif outcome == protocol.FAILED:
-                self._failures.append(head)
-            elif outcome == protocol.CLEAN:
-                self._clean += 1
-            elif outcome == protocol.FINISHED:
-                self.on_finished(head)
-            else:
-                self._attend(worker, outcome, head)
-                self._served += 1
-        if self.supply.streaming:
-            self._served += self.supply.feed()
-
-    def _attend(self, worker: int, request: str, details: Any) -> None:
-        if request == protocol.WANT:
-            stop = self._failures or self._interrupted
-            self.transport.send(worker, *((None, []) if stop or not self._dealer else self._dealer(worker)))
-        elif request == protocol.SUPPLY:
-            self.supply.hear(worker, details)
-        elif request == protocol.STARTED:
-            self.in_hand[worker] = details
-            self.transport.send(worker, self.watching, [])
+    def _assign_task(self, worker: int, _: TaskRequest) -> None:
+        if self._assign is None or self._failures or self._interrupted:
+            self.transport.send(worker, TaskAssignment(None), [])
         else:
-            self.transport.send(worker, perf_counter(), [])
+            self.transport.send(worker, *self._assign(worker))
+
+    def _note_task_start(self, worker: int, event: TaskStarting) -> None:
+        self.announced_tasks[worker] = event.task
+        self.transport.send(worker, self.wants_task_announcements, [])
 
     def _all_replied(self) -> bool:
-        self.collect()
-        return self._answered == self.workers
+        self.receive_events()
+        return self._replies.workers == self.workers
 
-    def _all_clean(self) -> bool:
-        self.collect()
-        return self._clean == self.workers
+    def _all_reset(self) -> bool:
+        self.receive_events()
+        return self._resets_done == self.workers

@@ -1,49 +1,38 @@
-"""How partitions reach the workers. By default each reads and keeps its own; see ``share`` for the rest."""
+"""The hooks by which a share scheme makes the driver read the input and feed it to the workers."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mpimr.io.reader import Plan
-
-if TYPE_CHECKING:
-    from mpimr.driver.partition_map import PartitionMap
+from mpimr.serialize.payload import Payload
 
 
 class InputServer:
-    """The driver's part in it, which by default is none."""
+    """Driver-side hooks that feed input to workers.
 
-    active = False
+    The default does nothing: workers read their own input.
+    """
+
+    enabled = False
     """Whether the driver has work to do during a round."""
-    streaming = False
+    has_work = False
     """Whether some worker is waiting for that work now."""
 
-    def offer(self, dataset: int, plan: Plan, resident: bool) -> Sequence[Any]:
-        """Return what the workers are to be given for each piece."""
+    def pieces_for_workers(self, dataset: int, plan: Plan, resident: bool) -> Sequence[Any]:
+        """Return what the workers are to be sent for each piece of a new data set."""
         return plan.pieces
 
-    def stow(self, held: "PartitionMap") -> str | None:
-        """Put the partitions of a new resident data set where they are to live. May return a note."""
+    def store(self, dataset: int) -> str | None:
+        """Move the partitions of a new resident data set to where they are kept. May return a warning."""
         return None
 
-    def fetch(self, held: "PartitionMap", wanted: range) -> list[Any] | None:
-        """Return partitions, if that needs no round."""
+    def fetch(self, dataset: int, indices: range) -> list[Payload] | None:
+        """Return these partitions, if the driver can get them without a round."""
         return None
 
-    def forget(self, datasets: list[int]) -> None:
-        """Hear of released data sets."""
+    def release(self, ids: list[int]) -> None:
+        """Forget these data sets."""
 
-    def hear(self, worker: int, request: Any) -> None:
-        """Hear a worker's request."""
-
-    def feed(self) -> bool:
-        """Do some of what was requested, without waiting. Return whether there was any."""
+    def work(self) -> bool:
+        """Do some of what the workers have requested, without waiting. Return whether there was any."""
         return False
-
-    def timing(self, part: str) -> AbstractContextManager[None]:
-        """Charge the time of a block to one part of a profile."""
-        return nullcontext()
-
-    def readings(self, at_start: bool) -> list[Any]:
-        """Each rank's meter and windows, if ranks have any. The driver's leaves out this very round."""
-        return []

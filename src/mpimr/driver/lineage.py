@@ -1,100 +1,112 @@
-"""Where each data set came from, and building its lost partitions again."""
+"""A data set's *lineage* is how it was made from others. Lost partitions are recomputed from it."""
 
-import weakref
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from mpimr import protocol
 from mpimr.driver.partition_map import NOWHERE, PartitionMap
-from mpimr.ops.load.driver import Derived, Recipe, Shuffled, Sourced
-from mpimr.ops.shuffle import driver
-from mpimr.serialize.payload import serialize
+from mpimr.protocol import AdoptPartitions
+
+
+class Recomputable(ABC):
+    """How a data set was made, as far as recovery needs to know. Each operation has a subclass."""
+
+    def needs_whole_parent(self, position: int) -> bool:
+        """Whether a partition depends on all of that parent's, and not only on the one at its index."""
+        return False
+
+    @abstractmethod
+    def recompute(self, target: PartitionMap, parents: list[PartitionMap], indices: set[int]) -> None:
+        """Compute the partitions ``indices`` again, and set ``target.owners``, to ``NOWHERE`` for the others.
+
+        Of a parent that is not needed whole, only the partitions ``indices`` are there.
+        """
 
 
 @dataclass(eq=False)
-class Lineage:
-    """It outlives its data set, for as long as any that was made from it lives."""
+class LineageNode:
+    """One data set in the lineage graph. It outlives the data set, while any that was made from it lives."""
 
-    recipe: Recipe
-    parents: list["Lineage"]  # of a shuffle: what was mapped, and perhaps the reducers' own data
-    number: int
-    partitions: int = 0
-    numbering: Any = None  # of a table's rows
-    variables: list[Any] = field(default_factory=list)  # that the recipe names, and the workers must keep
-    _held: "weakref.ref[PartitionMap] | None" = field(default=None, repr=False)
+    partitions: PartitionMap
+    made_by: Recomputable
+    parents: list["LineageNode"]
+    variables: list[Any] = field(default_factory=list)  # that recomputing needs, so that they are not freed
 
-    def built(self, held: PartitionMap, numbering: Any) -> None:
-        self.partitions, self.numbering, self._held = len(held.owners), numbering, weakref.ref(held)
-
-    def start_from(self, recipe: Sourced) -> None:
-        """Forget the ancestors, as these pieces hold the partitions."""
-        self.recipe, self.parents, self.numbering, self.variables = recipe, [], None, []
+    def truncate(self, made_by: Recomputable) -> None:
+        """Forget the ancestors, since ``made_by`` can restore the partitions without them."""
+        self.made_by, self.parents, self.variables = made_by, [], []
 
     @property
-    def held(self) -> PartitionMap | None:
-        """Where its partitions are, if the workers still keep them."""
-        held = self._held and self._held()
-        return held if held and held.pool is None and not held.released else None
+    def is_resident(self) -> bool:
+        """Whether the workers still hold this data set, apart from any partitions that were lost."""
+        return self.partitions.queue is None and not self.partitions.released
 
 
-def mend(target: Lineage, hosts: Callable[[], list[str]], numbers: Iterator[int], memory: int | None) -> None:
-    """Build the lost partitions of a data set, and those of its ancestors that they are made from."""
-    assert target.held is not None
-    rounds, wanted = target.held.rounds, _wanted(target)
-    readers = Counter(parent for node in wanted if wanted[node] for parent in node.parents)
-    whole = {node: node.held for node in wanted}
-    scrap: list[PartitionMap] = []
+def recompute(target: LineageNode) -> None:
+    """Recompute the lost partitions of a data set, and first those of its ancestors that they are made from.
 
-    def temporary(owners: list[int]) -> PartitionMap:
-        scrap.append(PartitionMap(rounds, next(numbers), owners))
-        return scrap[-1]
-
-    def part_of(node: Lineage, indices: set[int]) -> PartitionMap:
-        source = whole[node]
-        assert source is not None
-        part = temporary([owner if at in indices else NOWHERE for at, owner in enumerate(source.owners)])
-        part.ask(protocol.BORROW, (source.number,), [serialize(sorted(indices))])
-        return part
-
+    Ancestors that were released are computed as temporary data sets, each of which is freed after its last
+    use.
+    """
+    missing = {node: indices for node, indices in _find_missing(target).items() if indices}
+    uses_left = Counter(parent for node in missing for parent in node.parents)
+    temporary: dict[LineageNode, PartitionMap] = {}
     try:
-        for node in sorted(filter(wanted.get, wanted), key=lambda node: node.number):
-            recipe, indices, new = node.recipe, wanted[node], temporary([])
-            if isinstance(recipe, Sourced):
-                recipe.rebuild(new, indices, node.numbering, hosts)
-            elif isinstance(recipe, Derived):
-                recipe.build(new, part_of(node.parents[0], indices))
-            else:
-                parent, reducers = whole[node.parents[0]], [part_of(own, indices) for own in node.parents[1:]]
-                assert parent is not None
-                driver.keep(recipe.spec, parent, next(iter(reducers), None), memory, new, indices)
-            if (live := node.held) is not None:
-                live.ask(protocol.BORROW, (new.number,), [serialize(sorted(indices))])
-                live.owners = [max(old, own) for old, own in zip(live.owners, new.owners, strict=True)]
-            whole[node] = live or new
-            readers.subtract(node.parents)
-            for parent_node in node.parents:
-                if not readers[parent_node] and (done := whole[parent_node]) and done is not parent_node.held:
-                    done.release()
-            for own in scrap:
-                if own is not whole[node] and own not in whole.values():
-                    own.release()
-            scrap = [own for own in scrap if not own.released]
+        for node in sorted(missing, key=_creation_order):
+            parents = [temporary.get(parent, parent.partitions) for parent in node.parents]
+            temporary[node] = computed = PartitionMap(node.partitions.dispatcher)
+            _recompute_node(node.made_by, computed, parents, missing[node])
+            if node.is_resident:
+                _adopt(node.partitions, computed, missing[node])
+                temporary.pop(node).release()
+            uses_left.subtract(node.parents)
+            for parent in node.parents:
+                if not uses_left[parent] and parent in temporary:
+                    temporary.pop(parent).release()
     finally:
-        for own in scrap:
-            own.release()
+        for partitions in temporary.values():
+            partitions.release()
 
 
-def _wanted(target: Lineage) -> dict[Lineage, set[int]]:
-    """The partitions to build of each ancestor. Chains may be long, so this does not recurse."""
-    wanted: dict[Lineage, set[int]] = {}
-    waiting = {target: set[int]()}
-    while waiting:
-        node = max(waiting, key=lambda node: node.number)  # all that need it come later than it
-        needed, held = waiting.pop(node), node.held
-        wanted[node] = needed if held is None else {at for at, owner in enumerate(held.owners) if owner < 0}
-        for position, parent in enumerate(node.parents if wanted[node] else ()):
-            everything = position == 0 and isinstance(node.recipe, Shuffled)
-            waiting.setdefault(parent, set()).update(range(parent.partitions) if everything else wanted[node])
-    return wanted
+def _recompute_node(
+    made_by: Recomputable, target: PartitionMap, parents: list[PartitionMap], indices: set[int]
+) -> None:
+    subsets = {
+        position: PartitionMap(parent.dispatcher, [NOWHERE] * len(parent.owners))
+        for position, parent in enumerate(parents)
+        if not made_by.needs_whole_parent(position)
+    }
+    try:
+        for position, subset in subsets.items():
+            _adopt(subset, parents[position], indices)
+        made_by.recompute(target, [subsets.get(at, parent) for at, parent in enumerate(parents)], indices)
+    finally:
+        for subset in subsets.values():
+            subset.release()
+
+
+def _adopt(target: PartitionMap, source: PartitionMap, indices: set[int]) -> None:
+    target.dispatcher.ask(AdoptPartitions(target.id, source.id, sorted(indices)))
+    for index in indices:
+        target.owners[index] = source.owners[index]
+
+
+def _find_missing(target: LineageNode) -> dict[LineageNode, set[int]]:
+    """Return the partitions to compute of each ancestor. Chains may be long, so this does not recurse."""
+    missing: dict[LineageNode, set[int]] = {}
+    needed = {target: set[int]()}
+    while needed:
+        node = max(needed, key=_creation_order)  # so that all its children have said what they need
+        missing[node] = needed.pop(node)
+        if node.is_resident:
+            missing[node] = {index for index, owner in enumerate(node.partitions.owners) if owner == NOWHERE}
+        for position, parent in enumerate(node.parents if missing[node] else ()):
+            whole = node.made_by.needs_whole_parent(position)
+            indices = range(len(parent.partitions.owners)) if whole else missing[node]
+            needed.setdefault(parent, set()).update(indices)
+    return missing
+
+
+def _creation_order(node: LineageNode) -> int:
+    return node.partitions.id

@@ -1,122 +1,131 @@
-"""The driver's view of where a data set's partitions are, and how a round reaches them."""
+"""The driver's record of where a data set's partitions are, and how a command reaches them."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
-from mpimr.comm.transport import Message
-from mpimr.driver.dispatcher import Dealer, Dispatcher, Scatter
-from mpimr.driver.failure import Failure
-from mpimr.driver.placement import Choices
+from mpimr.driver.dispatcher import AssignTask, Dispatcher, Scatter
+from mpimr.driver.placement import Candidates
+from mpimr.protocol import Command, PartitionValues, ReplyType, TaskAssignment
+from mpimr.serialize.envelope import Message
+from mpimr.serialize.failure import TaskFailure, TaskId
 from mpimr.serialize.payload import Payload, deserialize_writable
-from mpimr.worker.task import Task
 
-
-@dataclass(frozen=True)
-class Pool:
-    """The pieces of a dynamic data set. They stay with the driver until a worker asks for a task."""
-
-    pieces: list[Payload]
-    choices: Choices
-    order: Sequence[int]
-
+Value = TypeVar("Value")
 
 NOWHERE = -1  # the owner of a partition that is lost, or not wanted
 
 
+@dataclass
+class TaskQueue:
+    """The pieces of a data set with a dynamic schedule. They stay here until a worker asks for a task."""
+
+    pieces: list[Payload]
+    candidates: Candidates
+    order: Sequence[int]  # of the partitions, as they are handed out
+
+
 @dataclass(eq=False)
 class PartitionMap:
-    rounds: Dispatcher
-    number: int  # by which the workers know the data set
-    owners: list[int] = field(default_factory=list)  # with a pool, who ran each partition last
-    sources: Sequence[str | None] = ()
-    pool: Pool | None = None
-    whole: bool = True  # False from the death of a worker until the data set has been mended
+    """Says which worker holds each partition of one data set."""
+
+    dispatcher: Dispatcher
+    owners: list[int] = field(default_factory=list)  # with a queue, the worker that ran each partition last
+    sources: Sequence[str | None] = ()  # the file of each partition
+    queue: TaskQueue | None = None
+    complete: bool = True  # false from the death of a worker until the lost partitions are recomputed
     released: bool = False
-    all_vacant: bool = False  # whether no partition has a row, so that folds skip none
+    all_empty: bool = False  # whether no partition has a row, in which case a fold skips none
+    id: int = field(init=False)  # by which the workers know the data set
+
+    def __post_init__(self) -> None:
+        self.id = self.dispatcher.new_id()
 
     def release(self) -> None:
-        """The workers hear of it with the next command."""
+        """Free the partitions. The workers learn of it with the next command."""
         if not self.released:
             self.released = True
-            self.rounds.released.append(self.number)
+            self.dispatcher.released.append(self.id)
 
     def ask(
         self,
-        name: str,
-        arguments: tuple[Any, ...],
-        payloads: list[Payload],
+        command: Command[ReplyType],
+        payloads: list[Payload] | None = None,
         items: list[Payload] | None = None,
         only: range | None = None,
-    ) -> list[Message]:
-        """Run a command over the partitions, or ``only`` some. ``items`` has a parcel for each."""
-        arguments = self.number, *arguments
-        if self.pool is not None:
-            return self.rounds.ask(name, arguments, payloads, dealer=self.dealer(items, only))
-        return self.rounds.ask(name, arguments, payloads, None if items is None else self.address(items))
+    ) -> list[ReplyType]:
+        """Run a command over the partitions, or ``only`` some. ``items`` has a payload for each partition."""
+        if self.queue is not None:
+            return self.dispatcher.ask(command, payloads, assign=self.task_assigner(items, only))
+        return self.dispatcher.ask(command, payloads, None if items is None else self._by_owner(items))
 
-    def address(self, items: list[Payload]) -> Scatter:
-        """Address one parcel a partition to the workers that hold them."""
-        scatter: Scatter = [{} for _ in range(self.rounds.workers)]
-        for index, (payload, owner) in enumerate(zip(items, self.owners, strict=True)):
-            if owner != NOWHERE:
-                scatter[owner][index] = payload
-        return scatter
-
-    def dealer(self, items: list[Payload] | None = None, only: range | None = None) -> Dealer | None:
-        """Hand out the pool's tasks for one round, each to the first worker that asks and can read it."""
-        if (pool := self.pool) is None:
+    def task_assigner(
+        self, items: list[Payload] | None = None, only: range | None = None
+    ) -> AssignTask | None:
+        """Hand out the queue's tasks for one round, each to the first worker that asks and can read it."""
+        if (queue := self.queue) is None:
             return None
-        queues: dict[int, deque[tuple[int, int]]] = {}  # by group of workers: (turn, partition)
-        reachable = defaultdict(list)
-        for turn, index in enumerate(pool.order):
-            for group in pool.choices[index] if only is None or index in only else ():
-                if id(group) not in queues:
-                    queues[id(group)] = deque()
+        waiting: dict[int, deque[tuple[int, int]]] = {}  # for each group of workers: (turn, partition)
+        waiting_for = defaultdict(list)  # for each worker, the deques of its groups
+        for turn, index in enumerate(queue.order):
+            for group in queue.candidates[index] if only is None or index in only else ():
+                if id(group) not in waiting:
+                    waiting[id(group)] = deque()
                     for worker in group:
-                        reachable[worker].append(queues[id(group)])
-                queues[id(group)].append((turn, index))
-        dealt = set()
+                        waiting_for[worker].append(waiting[id(group)])
+                waiting[id(group)].append((turn, index))
+        assigned_turns = set()
 
-        def deal(worker: int) -> Message:
-            for queue in reachable[worker]:
-                while queue and queue[0][1] in dealt:
-                    queue.popleft()
-            first = min((queue[0] for queue in reachable[worker] if queue), default=None)
+        def assign(worker: int) -> Message:
+            for tasks in waiting_for[worker]:
+                while tasks and tasks[0] in assigned_turns:  # through another group
+                    tasks.popleft()
+            first = min((tasks[0] for tasks in waiting_for[worker] if tasks), default=None)
             if first is None:
-                return None, []
+                return TaskAssignment(None), []
+            assigned_turns.add(first)
             _, index = first
-            dealt.add(index)
             self.owners[index] = worker
-            return index, [pool.pieces[index]] + ([] if items is None else [items[index]])
+            return TaskAssignment(index), [queue.pieces[index]] + ([] if items is None else [items[index]])
 
-        return deal
+        return assign
 
-    def results(self, replies: list[Message]) -> list[Any]:
-        """Unpack, in partition order, replies whose heads list the partitions of their parcels."""
+    def values(self, replies: Iterable[PartitionValues]) -> list[Any]:
+        """Deserialize the values in some replies, in the order of their partitions."""
         payloads = {
-            index: payload for head, body in replies for index, payload in zip(head, body, strict=True)
+            index: payload
+            for reply in replies
+            for index, payload in zip(reply.indices, reply.payloads, strict=True)
         }
-        results = []
+        values = []
         for index in sorted(payloads):
-            with self.blaming(index):
-                results.append(deserialize_writable(payloads[index]))
-        return results
+            with self.reporting_as_task(index):
+                values.append(deserialize_writable(payloads[index]))
+        return values
 
     @contextmanager
-    def blaming(self, index: int) -> Iterator[None]:
-        """For what can go wrong with a partition's result only once it has reached the driver."""
+    def reporting_as_task(self, index: int) -> Iterator[None]:
+        """Raise ``TaskError`` for that partition if the block fails, as when its result cannot be merged."""
         try:
             yield
         except (Exception, SystemExit) as error:
-            self.rounds.spoil()
-            task = Task(index, len(self.owners), self.sources[index] if self.sources else None)
-            raise Failure.of(error, self.rounds.rank_of(self.owners[index]), task).exception() from None
+            self.dispatcher.mark_failed()
+            source = self.sources[index] if self.sources else None
+            task = TaskId("partition", index, source and str(source))
+            failure = TaskFailure.of(error, self.dispatcher.rank_of(self.owners[index]), task).exception()
+            raise failure from failure.__cause__
+
+    def _by_owner(self, items: list[Payload]) -> Scatter:
+        scatter: Scatter = [{} for _ in range(self.dispatcher.workers)]
+        for index, (item, owner) in enumerate(zip(items, self.owners, strict=True)):
+            if owner != NOWHERE:
+                scatter[owner][index] = item
+        return scatter
 
 
-def in_order(heads: Iterable[dict[int, Any]]) -> list[Any]:
-    """Join the workers' dicts by partition."""
-    merged = {index: value for head in heads for index, value in head.items()}
+def in_partition_order(by_worker: Iterable[Mapping[int, Value]]) -> list[Value]:
+    """Join the workers' dicts, which are keyed by partition, into one list."""
+    merged = {index: value for values in by_worker for index, value in values.items()}
     return [merged[index] for index in sorted(merged)]

@@ -1,4 +1,4 @@
-"""Which worker holds which partition."""
+"""Deciding which worker holds which partition."""
 
 import heapq
 import random
@@ -11,75 +11,90 @@ from mpimr.io.reader import Plan
 
 Schedule = Literal["static", "random", "dynamic"]
 
-# For each partition, the groups of workers that can read it: one group for each host that has a copy.
-Choices = Sequence[tuple[tuple[int, ...], ...]]
+# For each partition, the groups of workers that can read it: one group for each host that has a copy of a
+# node-local file, and otherwise one group of all workers. Equal groups are the same object.
+Candidates = Sequence[tuple[tuple[int, ...], ...]]
 
 
-def choices_for(plan: Plan, workers: int, hosts: Callable[[], list[str]]) -> Choices:
-    """``hosts`` gives each worker's host, and is called only if some file is node-local."""
-    held = [holders(piece.source) for piece in plan.pieces]
-    names = hosts() if any(held) else []
+def find_candidates(
+    sources: Sequence[str | None], workers: int, hosts: Callable[[], list[str]]
+) -> Candidates:
+    """``hosts`` returns each worker's host, and is called only if some source is node-local."""
+    replicas = [holders(source) for source in sources]
+    worker_hosts = hosts() if any(replicas) else []
     groups = {
-        host: tuple(worker for worker, name in enumerate(names) if same_host(host, name))
-        for host in {host for own in held for host in own or ()}
+        host: tuple(worker for worker, name in enumerate(worker_hosts) if same_host(host, name))
+        for host in {host for replica_hosts in replicas for host in replica_hosts or ()}
     }
     everyone = (tuple(range(workers)),)
-    choices = [everyone if own is None else tuple(filter(None, map(groups.get, own))) for own in held]
-    if lost := [index for index, choice in enumerate(choices) if not choice]:
-        first, *others = dict.fromkeys(str(plan.pieces[index].source) for index in lost)
+    candidates = [
+        everyone if replica_hosts is None else tuple(filter(None, map(groups.get, replica_hosts)))
+        for replica_hosts in replicas
+    ]
+    if unreachable := [index for index, found in enumerate(candidates) if not found]:
+        first, *others = dict.fromkeys(str(sources[index]) for index in unreachable)
+        also = f". Also out of reach: {_list_some(others, 20)}" if others else ""
         raise InputError(
-            f"{first}: is only on {_few(held[lost[0]] or ())}, but the workers run on {_few(names)}; start a "
-            "worker on a host that holds it" + f". Also out of reach: {_few(others, 20)}" * bool(others)
+            f"{first}: is only on {_list_some(replicas[unreachable[0]] or ())}, but the workers run on "
+            f"{_list_some(worker_hosts)}; start a worker on a host that holds it{also}"
         )
-    return choices
+    return candidates
 
 
-def place(plan: Plan, schedule: Schedule, choices: Choices, workers: int, runs: bool = False) -> list[int]:
-    """With ``runs``, neighbouring partitions stay together wherever they can."""
+def place(
+    plan: Plan, schedule: Schedule, candidates: Candidates, workers: int, contiguous: bool = False
+) -> list[int]:
+    """Return a worker for each piece. With ``contiguous``, neighbouring pieces stay together if they can."""
     sizes = [piece.size for piece in plan.pieces]
     if schedule == "random":
         order = random.Random(0).sample(range(len(sizes)), len(sizes))
-        return balance(sizes, workers, choices, order)
-    if (runs or plan.sequential) and all(sum(map(len, choice)) == workers for choice in choices):
-        return in_runs(sizes, workers)
-    return balance(sizes, workers, choices)
+        return place_balanced(sizes, workers, candidates, order)
+    if (contiguous or plan.sequential) and all(sum(map(len, groups)) == workers for groups in candidates):
+        return place_contiguous(sizes, workers)
+    return place_balanced(sizes, workers, candidates)
 
 
-def balance(
-    sizes: Sequence[int], workers: int, choices: Choices | None = None, order: Sequence[int] | None = None
+def place_balanced(
+    sizes: Sequence[int],
+    workers: int,
+    candidates: Candidates | None = None,
+    order: Sequence[int] | None = None,
 ) -> list[int]:
-    """Return a worker for each partition: each in turn goes to the one that has least, of its choices.
+    """Give each partition in turn to the least loaded of its candidates.
 
-    The default order is the fewest choices first, then the largest. Equal partitions are thus dealt
-    in turn, which also spreads the cost of sorted input.
+    The default order is the fewest candidates first, then the largest. Equal partitions are thus dealt round
+    robin, which also spreads the cost of sorted input.
     """
-    choices = choices or [(tuple(range(workers)),)] * len(sizes)
-    loads = [(0, 0, worker) for worker in range(workers)]
-    heaps: dict[int, list[tuple[int, int, int]]] = {}
+    candidates = candidates or [(tuple(range(workers)),)] * len(sizes)
+    loads = [(0, 0, worker) for worker in range(workers)]  # bytes, partitions, worker
+    heaps: dict[int, list[tuple[int, int, int]]] = {}  # by group
 
-    def lightest(group: tuple[int, ...]) -> tuple[int, int, int]:
+    def least_loaded(group: tuple[int, ...]) -> tuple[int, int, int]:
         heap = heaps.get(id(group)) or heaps.setdefault(id(group), [(0, 0, worker) for worker in group])
-        while heap[0] != (load := loads[heap[0][2]]):  # an entry is brought up to date when it surfaces
-            heapq.heapreplace(heap, load)
-        return load
+        while True:  # a worker is in several heaps, so an entry is brought up to date when it reaches the top
+            *_, worker = top = heap[0]
+            if top == loads[worker]:
+                return top
+            heapq.heapreplace(heap, loads[worker])
 
     owners = [0] * len(sizes)
-    for index in order or sorted(range(len(sizes)), key=lambda i: (sum(map(len, choices[i])), -sizes[i])):
-        load, count, worker = min(map(lightest, choices[index]))
+    for index in order or sorted(range(len(sizes)), key=lambda i: (sum(map(len, candidates[i])), -sizes[i])):
+        load, count, worker = min(map(least_loaded, candidates[index]))
         owners[index] = worker
         loads[worker] = load + sizes[index], count + 1, worker
     return owners
 
 
-def in_runs(sizes: Sequence[int], workers: int) -> list[int]:
-    """Give each worker one run of neighbouring partitions, with about the same total size."""
+def place_contiguous(sizes: Sequence[int], workers: int) -> list[int]:
+    """Give each worker one range of neighbouring partitions, with about the same total size."""
     total, before, owners = sum(sizes) + len(sizes), 0, []
     for size in sizes:
-        owners.append((2 * before + size + 1) * workers // (2 * total))  # where its middle falls
+        owners.append((2 * before + size + 1) * workers // (2 * total))  # by where its middle falls
         before += size + 1
     return owners
 
 
-def _few(given: Sequence[str], most: int = 4) -> str:
+def _list_some(given: Sequence[str], limit: int = 4) -> str:
     names = list(dict.fromkeys(given))
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

@@ -1,98 +1,156 @@
-"""Going on after a worker has died, where MPI allows it."""
+"""Going on after a worker has died, where MPI allows it: shrink the world, recompute, and try again."""
 
+import gc
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from mpimr import protocol
 from mpimr._errors import RankLostError, TaskError
+from mpimr._text import plural
 from mpimr.comm.transport import DriverTransport
+from mpimr.driver.dispatcher import Dispatcher
+from mpimr.driver.lineage import LineageNode, recompute
 from mpimr.driver.partition_map import NOWHERE, PartitionMap
-from mpimr.serialize.payload import serialize
-
-if TYPE_CHECKING:
-    from mpimr.api.driver import Driver
+from mpimr.driver.placement import find_candidates
+from mpimr.protocol import OpenTaskBoard, ResumeAfterLoss
+from mpimr.serialize.failure import TaskId
 
 Result = TypeVar("Result")
 
+# A task that was running at this many deaths, in the attempts at one operation, is taken to be their cause.
+_DEATHS_TO_BLAME_A_TASK = 2
 
-class Crew(Protocol):
-    """The ranks that are left."""
+
+class ShrinkableWorld(Protocol):
+    """The ranks of a run that can outlive each other."""
 
     def is_loss(self, error: BaseException) -> bool:
         """Whether an exception says that some rank has died."""
 
     def shrink(self, error: BaseException) -> tuple[DriverTransport, list[int]]:
-        """Return a new link, and for each of its workers the rank that it had at the start."""
+        """Return a transport to the workers that are left, and the rank that each had at the start."""
 
 
 class FaultHandler:
-    """Without a crew, a loss is an error like any other."""
+    """Runs the operations of a run, and repeats one during which a worker dies.
 
-    def __init__(self, driver: "Driver") -> None:
-        self._driver, self._rounds = driver, driver._rounds
-        self.crew: Crew | None = None
-        self.holdings: weakref.WeakSet[PartitionMap] = weakref.WeakSet()
+    Until ``enable`` is called, a loss is an error like any other.
+    """
 
-    def run(self, attempt: Callable[[], Result]) -> Result:
-        """Make the attempt, and again after each loss."""
+    def __init__(
+        self, dispatcher: Dispatcher, note: Callable[[str], None], warn: Callable[[str], None]
+    ) -> None:
+        self._dispatcher, self._note, self._warn = dispatcher, note, warn
+        self._world: ShrinkableWorld | None = None
+        self.enabled = False
+        self.datasets: weakref.WeakSet[PartitionMap] = weakref.WeakSet()  # those that are completely built
+
+    def enable(self, world: ShrinkableWorld) -> None:
+        self._world, self.enabled = world, True
+        self.run(lambda: self._dispatcher.ask(OpenTaskBoard(self._dispatcher.ranks)))
+
+    def run(self, work: Callable[[], Result], *inputs: LineageNode) -> Result:
+        """Return ``work()``, with all partitions of the ``inputs`` in place, even if workers die."""
+        if self._world is None:
+            return work()
         try:
-            return attempt()
+            return _with_inputs_complete(work, inputs)
         except Exception as error:
-            if self.crew is None or not self.crew.is_loss(error):
+            if not self._world.is_loss(error):
                 raise
             loss = error
-        return self._retry(loss, attempt)
+        return self._retry(self._world, loss, lambda: _with_inputs_complete(work, inputs))
 
-    def _retry(self, error: Exception, attempt: Callable[[], Result]) -> Result:
-        """In these attempts each worker names each task before it runs it, to show one that kills it."""
-        killers, start = Counter[Any](), perf_counter()
-        while self.crew is not None and self.crew.is_loss(error):
+    def _retry(self, world: ShrinkableWorld, error: Exception, attempt: Callable[[], Result]) -> Result:
+        deaths, start = Counter[Any](), perf_counter()
+        while world.is_loss(error):
             try:
-                self._regroup(error, killers)
+                self._recover(world, error, deaths)
                 result = attempt()
-            except Exception as again:
-                error = again
+            except Exception as next_error:
+                error = next_error
             else:
-                self._driver.note(f"recovered in {perf_counter() - start:.2f} s, on {self._left()}")
+                left = plural(self._dispatcher.workers, "worker")
+                self._note(f"recovered in {perf_counter() - start:.2f} s, on {left}")
                 return result
             finally:
-                self._rounds.watching = False
+                self._dispatcher.wants_task_announcements = False
         raise error
 
-    def _regroup(self, error: Exception, killers: Counter[Any]) -> None:
-        assert self.crew is not None
-        rounds, driver = self._rounds, self._driver
-        before, in_hand = rounds.ranks, dict(rounds.in_hand)
-        transport, ranks = self.crew.shrink(error)
-        places = {before.index(rank): worker for worker, rank in enumerate(ranks)}
-        suspects = {
-            in_hand[old]: rank for old, rank in enumerate(before) if old not in places and in_hand.get(old)
-        }
-        killers.update(suspects.keys())
-        for rank in sorted(set(before) - set(ranks)):
-            driver.note(f"warning: the worker on rank {rank} has died")
-        if not ranks:
-            suspect = next(map(_named, suspects), None)
-            raise RankLostError("every worker has died" + f", the last in {suspect}" * bool(suspect), suspect)
-        rounds.relink(transport, ranks)
-        driver.workers, driver._hosts, rounds.watching = len(ranks), [], True
-        live = [held for held in self.holdings if not held.released]
-        for held in live:
-            held.owners = [places.get(owner, NOWHERE) for owner in held.owners]
-            held.whole = False
-        rounds.ask(protocol.RESUME, (), [serialize({held.number: held.owners for held in live})])
+    def _recover(self, world: ShrinkableWorld, error: Exception, deaths: Counter[Any]) -> None:
+        """Shrink to the workers that are left, and find out which tasks the dead ones were running.
+
+        In the first attempt, only the other workers of the same host can tell, from their task board. In
+        later attempts every worker announces each task to the driver, which is slower but needs no such
+        neighbour.
+        """
+        dispatcher = self._dispatcher
+        old_ranks, announced, command = dispatcher.ranks, dict(dispatcher.announced_tasks), dispatcher.command
+        transport, ranks = world.shrink(error)
+        dead = sorted(set(old_ranks) - set(ranks))
+        for rank in dead:
+            self._warn(f"the worker on rank {rank} has died")
+        suspects = {task: rank for rank in dead if (task := announced.get(old_ranks.index(rank)))}
+        if ranks:
+            dispatcher.reconnect(transport, ranks)
+            dispatcher.wants_task_announcements = True
+            renumbered = {old_ranks.index(rank): worker for worker, rank in enumerate(ranks)}
+            for task, rank in self._resume(renumbered, dead).items():
+                if rank not in suspects.values():
+                    suspects[task] = rank
         for task, rank in suspects.items():
-            if killers[task] > 1:
-                message = f"{_named(task)} kills each worker that runs it, last on rank {rank}"
-                raise TaskError(message, task[1], task[2], rank)
+            deaths[key := (command.name, task.role, task.partition)] += 1
+            if deaths[key] >= _DEATHS_TO_BLAME_A_TASK:
+                if not ranks:
+                    dispatcher.abort(RankLostError("every worker has died", str(task)))
+                message = f"{task} kills each worker that runs it, last on rank {rank}"
+                raise TaskError(message, task.partition, task.source, rank)
+        if not ranks:
+            suspect = next(map(str, suspects), None)
+            raise RankLostError(
+                "every worker has died" + (f", the last in {suspect}" if suspect else ""), suspect
+            )
 
-    def _left(self) -> str:
-        return f"{self._driver.workers} worker{'s' * (self._driver.workers > 1)}"
+    def _resume(self, renumbered: dict[int, int], dead: list[int]) -> dict[TaskId, int]:
+        """Tell the workers which partitions they should hold.
+
+        Returns the tasks that the dead were running.
+        """
+        live = [partitions for partitions in self.datasets if not partitions.released]
+        for partitions in live:
+            partitions.owners = [renumbered.get(owner, NOWHERE) for owner in partitions.owners]
+            partitions.complete = False
+        replies = self._dispatcher.ask(ResumeAfterLoss({each.id: each.owners for each in live}, dead))
+        return {task: rank for reply in replies for task, rank in reply.tasks.items()}
 
 
-def _named(task: tuple[str, int, str | None]) -> str:
-    role, index, source = task
-    return f"{role} {index}" + (f" ({source})" if source else "")
+def _with_inputs_complete(work: Callable[[], Result], inputs: tuple[LineageNode, ...]) -> Result:
+    for node in inputs:
+        partitions = node.partitions
+        if partitions.complete:
+            continue
+        if partitions.queue is None:
+            with _garbage_collection_paused():  # which could release an ancestor that is being used
+                recompute(node)
+        else:  # the driver has all its pieces, so only the candidates change
+            dispatcher = partitions.dispatcher
+            partitions.queue.candidates = find_candidates(
+                partitions.sources, dispatcher.workers, dispatcher.hosts
+            )
+            partitions.owners = [0] * len(partitions.owners)
+        partitions.complete = True
+    return work()
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -73,6 +73,19 @@ class Plan:
     nbytes: int = 0  # of all partitions in memory, where that is known beforehand
 
 
+# Has the workers apply a function that returns pairs, as for ``map_reduce``, to each partition. Returns the
+# distinct keys: as a sorted array if its second argument is true, and else as a list.
+DistinctKeys = Callable[[Callable[[Any], Any], bool], Any]
+
+
+class SecondPass(NamedTuple):
+    """Replaces each partition by ``convert(partition, broadcast)``. The data set gets these ``ids``."""
+
+    convert: Callable[[Any, Any], Any]
+    broadcast: Any
+    ids: NDArray[Any]
+
+
 class Reader(ABC):
     """An input for ``Driver.cache``, which has not been opened yet.
 
@@ -82,10 +95,19 @@ class Reader(ABC):
 
     # Whether its pieces, listed twice, make an input that is twice the work (for weak-scaling runs).
     repeatable: ClassVar[bool] = True
+    has_second_pass: ClassVar[bool] = False
 
     @abstractmethod
     def plan(self, partitions: int | None, scan: Scan) -> Plan:
         """Cut the input into pieces, in input order. Must not depend on the number of workers."""
+
+    def second_pass(self, distinct_keys: DistinctKeys, files: list[str]) -> SecondPass:
+        """With ``has_second_pass``, say how to convert the partitions, once all of them have been read."""
+        raise NotImplementedError
+
+    def with_tall_partitions(self) -> "Reader":
+        """Return a reader whose default partitions have many rows each, where that means anything."""
+        return self
 
 
 def check_partitions(partitions: Any) -> int:

@@ -1,22 +1,21 @@
 """``mpimr.start``: a driver in this process, whose workers live until it is closed."""
 
 import gc
-import sys
 import weakref
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from os import PathLike
 from typing import Self
 
 from mpimr._errors import InputError, LaunchError
 from mpimr.api.driver import Driver
-from mpimr.api.progress import CellBar, Progress
+from mpimr.api.run_state import RunState
 from mpimr.comm.socket_proxy import SocketProxy
 from mpimr.driver.dispatcher import Dispatcher
 from mpimr.launch import environment
 from mpimr.launch.notebook.background_ranks import BackgroundRanks
 from mpimr.launch.notebook.dispatchers import InProcessDispatcher, ProxyDispatcher
-from mpimr.launch.ranks.driver_main import local_rounds, traced
+from mpimr.launch.ranks.driver_main import in_process_dispatcher, traced
 from mpimr.launch.run import refuse_nesting, terminal_columns
 from mpimr.launch.settings import Settings, resolve_settings
 from mpimr.launch.supervision.fork_guard import guard_forks
@@ -32,9 +31,34 @@ def start(
     quiet: bool = False,
     trace: str | PathLike[str] | None = None,
 ) -> "Session":
-    """Start workers that keep their data until the ``Session`` is closed, or this process ends.
+    """Start workers that keep their data until the session is closed, or this process ends.
 
-    This is for notebooks and prompts. The arguments are those of ``run``. Raises ``LaunchError``.
+    This is for notebooks and interactive prompts: the driver is in this process, and there is no ``main``.
+
+    Parameters
+    ----------
+    workers, hosts, threads, memory, reproducible, quiet, trace : optional
+        As for `mpimr.run`. By default there is one worker for each core of this machine.
+
+    Returns
+    -------
+    Session
+        A `Driver`. Close it, or use it in a ``with`` block.
+
+    Raises
+    ------
+    LaunchError
+        If the ranks cannot be started.
+    InputError
+        If an argument is unusable, or this process is a rank of ``mpiexec`` or ``srun``.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> mr = mpimr.start(workers=0)
+    >>> mr.cache(range(5)).fold(lambda n: n * n)
+    30
+    >>> mr.close()
     """
     given = locals()
     settings = resolve_settings(given, only=given)
@@ -47,25 +71,50 @@ def start(
 
 
 class Session(Driver):
-    """A ``Driver`` that lasts until ``close``, or the end of a ``with`` block. Made by ``mpimr.start``."""
+    """A `Driver` that lasts until `close`, or the end of a ``with`` block. `mpimr.start` makes one.
+
+    Attributes
+    ----------
+    reproducible : bool
+        As for `Driver`.
+    last_loop : Loop or None
+        As for `Driver`.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0) as mr:
+    ...     mr
+    <mpimr.Session workers=0>
+    """
 
     def __init__(self, settings: Settings) -> None:
         with ExitStack() as stack:
             if settings.workers == 0 and settings.hosts is None:
-                rounds, workers = local_rounds(settings, InProcessDispatcher), 0
-                stack.callback(rounds.close)
+                dispatcher = stack.enter_context(
+                    closing(in_process_dispatcher(settings, InProcessDispatcher))
+                )
             else:
-                rounds = self._launch(settings, stack)
-                workers = rounds.workers
-            super().__init__(rounds, workers, settings.quiet, terminal_columns(), settings.memory)
-            stack.enter_context(traced(settings.trace, self))
+                dispatcher = self._start_ranks(settings, stack)
+            super().__init__(RunState(dispatcher, settings.quiet, terminal_columns(), settings.memory))
+            stack.enter_context(traced(self._run, settings.trace))
             self._closing = stack.pop_all()
 
     def close(self) -> None:
-        """End the workers, once each ``ArrayHandle`` that is still in use has been fetched."""
+        """End the workers. Each `ArrayHandle` that is still in use is fetched first.
+
+        Examples
+        --------
+        >>> import mpimr, numpy as np
+        >>> mr = mpimr.start(workers=0)
+        >>> handle = mr.cache(np.arange(3)).as_array()
+        >>> mr.close()
+        >>> handle.collect()
+        array([0, 1, 2])
+        """
         with self._closing:
-            if self._rounds.at_rest:
-                self._conclude()
+            if self._run.dispatcher.is_idle:
+                self._run.finish()
 
     def __enter__(self) -> Self:
         return self
@@ -74,33 +123,26 @@ class Session(Driver):
         self.close() if failure is None else self._closing.close()
 
     def __repr__(self) -> str:
-        return f"<mpimr.Session workers={self.workers}{', closed' * self._rounds.closed}>"
+        return f"<mpimr.Session workers={self.workers}{', closed' if self._run.dispatcher.closed else ''}>"
 
-    def _launch(self, settings: Settings, stack: ExitStack) -> Dispatcher:
-        ranks = BackgroundRanks(settings)
+    def _start_ranks(self, settings: Settings, stack: ExitStack) -> Dispatcher:
+        ranks, dispatcher = BackgroundRanks(settings), None
         stack.callback(ranks.end)
-        weakref.finalize(self, ranks.abandon)
-        known: list[Dispatcher] = []
+        weakref.finalize(self, ranks.kill)
 
-        def lost() -> LaunchError:
+        def ranks_ended() -> LaunchError:
             error = LaunchError(f"{ranks.why_ended()}; the data is lost, so call mpimr.start again")
-            for rounds in known:
-                rounds.condemn(error)
+            if dispatcher is not None:
+                dispatcher.abort(error)
             return error
 
-        transport = SocketProxy(ranks.connect(), lost)
-        known.append(
-            rounds := ProxyDispatcher(transport, in_process=False, reproducible=settings.reproducible)
-        )
+        transport = SocketProxy(ranks.connect(), ranks_ended)
+        dispatcher = ProxyDispatcher(transport, in_process=False, reproducible=settings.reproducible)
 
         @stack.callback
-        def stop() -> None:
+        def stop_workers() -> None:
             with suppress(LaunchError):  # they have ended already
-                if not rounds.closed and rounds.stop():
+                if not dispatcher.closed and dispatcher.stop():
                     ranks.await_end()
 
-        return rounds
-
-    def _display(self, total: int, name: str) -> Progress:
-        in_cell = type(sys.stderr).__module__.startswith("ipykernel")
-        return CellBar(total, name) if in_cell else super()._display(total, name)
+        return dispatcher

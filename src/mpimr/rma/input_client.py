@@ -1,156 +1,181 @@
-"""A worker's side of the input pool: ordering partitions, and getting at their bytes."""
+"""A worker's side of the input pool: requesting partitions, and reading them from the window."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, cast
 
-from mpimr import protocol
 from mpimr.comm.transport import WorkerTransport
-from mpimr.rma import messages
-from mpimr.rma.messages import Delivery, Label, Shape
+from mpimr.rma.messages import (
+    Allocate,
+    DeliveredPartition,
+    Delivery,
+    InputEvent,
+    PayloadLayout,
+    SendPartitions,
+    StopSending,
+)
+from mpimr.rma.window import Window
 from mpimr.serialize.envelope import empty_buffer
 from mpimr.serialize.payload import Payload, deserialize_writable
 
-if TYPE_CHECKING:
-    from mpimr.rma.pools import Pools
-
-# While deliveries are under way, a request must be short enough to be sent without being awaited.
-_MOST_FREED = 128
+# While deliveries are under way, an event must be short enough for MPI to send it without waiting.
+_MAX_FREED = 128
 
 
 class Allocation:
-    """A claim on room in the pool or, without an offset, on a parcel that the driver keeps.
+    """A worker's reference to a value in its input pool; or without an offset, to one that the driver keeps.
 
-    The driver gets it back when nothing refers to it any more, not even an array that lies there.
+    It is given back to the driver when nothing refers to it any more, not even an array that lies in it.
     """
 
-    __slots__ = ("_freed", "offset", "shape", "ticket")
+    __slots__ = ("_freed", "layout", "number", "offset")
 
-    def __init__(self, ticket: int, offset: int | None, shape: Shape, freed: list[int]) -> None:
-        self.ticket, self.offset, self.shape, self._freed = ticket, offset, shape, freed
+    def __init__(self, number: int, offset: int | None, layout: PayloadLayout, freed: list[int]) -> None:
+        self.number, self.offset, self.layout, self._freed = number, offset, layout, freed
 
     def __del__(self) -> None:
-        self._freed.append(self.ticket)
+        self._freed.append(self.number)
+
+
+class _PendingGet(NamedTuple):
+    """An allocation that is being copied from the window into ``memory``."""
+
+    allocation: Allocation
+    memory: memoryview
+    finish: Callable[[], None]
 
 
 class WindowInputClient:
-    def __init__(self, transport: WorkerTransport, pools: "Pools") -> None:
-        self._link, self._pool, self._me = transport, pools.input, transport.rank - 1
-        self.in_place = self._pool.is_local(self._me)
-        self.far = not self._pool.is_near(self._me)
+    """Talks to the driver's ``WindowInputServer``."""
+
+    def __init__(self, transport: WorkerTransport, window: Window) -> None:
+        self._transport, self._window, self._worker = transport, window, transport.worker
+        self.in_place = window.is_local(self._worker)  # whether values are used where they lie: worker share
+        self.is_remote = not window.is_on_this_host(self._worker)
         self._freed: list[int] = []
-        self._taken = 0
-        self._spare = empty_buffer(0)
-        self._ordered: deque[int] = deque()
-        self._dataset = -1  # of the order
-        self._early: deque[tuple[Allocation, memoryview, Callable[[], None]]] = deque()
+        self._deliveries_taken = 0
+        self._reused_buffer = empty_buffer(0)
+        self._requested_dataset = -1
+        self._requested: deque[int] = deque()
+        self._prefetched: deque[_PendingGet] = deque()
 
-    def take(
+    def receive_partition(
         self, dataset: int, index: int, later: Callable[[], Iterable[int]]
-    ) -> tuple[Label, Allocation | Any]:
-        """Have the driver deliver a partition: a lot, or else its value. Those ``later`` are ordered too."""
-        if dataset != self._dataset or index not in self._ordered:
-            self._cancel()
-            self._dataset, self._ordered = dataset, deque([index, *later()])
-            self._ask(messages.ORDER, (dataset, list(self._ordered)))
-        else:
-            self._ask(messages.RECEIPT)
-        while True:
-            label, goods = self._receive()
-            if self._ordered.popleft() == index:
-                break
-            del goods  # of a task that was skipped
-            self._ask(messages.RECEIPT)
-        if not isinstance(label, Label):
-            raise deserialize_writable(label)
-        return label, goods if isinstance(goods, Allocation) else messages.unwrap(label.shape.payload(goods))
+    ) -> tuple[DeliveredPartition, Allocation | Any]:
+        """Have the driver deliver a partition, as an allocation or as its value.
 
-    def open(self, lot: Allocation, following: Allocation | None = None) -> Any:
-        """The value in a lot: in place, or by ``Get``. Meanwhile the ``following`` one is on its way."""
-        assert lot.offset is not None
+        It also starts on those ``later``.
+        """
+        if dataset != self._requested_dataset or index not in self._requested:
+            self._stop_deliveries()
+            self._requested_dataset, self._requested = dataset, deque([index, *later()])
+            self._send_event(SendPartitions(dataset, list(self._requested)))
+        else:
+            self._send_event(None)
+        while True:
+            partition, content = self._receive_content()
+            if self._requested.popleft() == index:
+                break
+            del content  # of a task that was skipped
+            self._send_event(None)
+        if not isinstance(partition, DeliveredPartition):
+            raise deserialize_writable(partition)
+        if isinstance(content, Allocation):
+            return partition, content
+        return partition, deserialize_writable(partition.layout.payload_in(content))
+
+    def open(self, allocation: Allocation, prefetch: Allocation | None = None) -> Any:
+        """Return the value in an allocation: in place, or by ``Get``.
+
+        Meanwhile ``prefetch`` is on its way.
+        """
+        assert allocation.offset is not None
         if self.in_place:
-            return messages.unwrap(
-                lot.shape.payload(self._pool.view(self._me, lot.offset, lot.shape.size, lot))
-            )
-        while self._early and self._early[0][0] is not lot:
-            self._early.popleft()[2]()
-        _, whole, finish = self._early.popleft() if self._early else self._start(lot)
-        if following is not None:
-            self._early.append(self._start(following))
-        finish()
-        return messages.unwrap(lot.shape.payload(whole))
+            memory = self._window.view(self._worker, allocation.offset, allocation.layout.size, allocation)
+            return deserialize_writable(allocation.layout.payload_in(memory))
+        while self._prefetched and self._prefetched[0].allocation is not allocation:
+            self._prefetched.popleft().finish()
+        pending = self._prefetched.popleft() if self._prefetched else self._start_get(allocation)
+        if prefetch is not None:
+            self._prefetched.append(self._start_get(prefetch))
+        pending.finish()
+        return deserialize_writable(allocation.layout.payload_in(pending.memory))
 
     def put(self, payloads: list[Payload]) -> list[Allocation]:
-        """Write parcels to the pool, as far as there is room."""
-        shapes = list(map(Shape.of, payloads))
-        self._ask(messages.ROOM, shapes)
-        places, _ = self._link.receive_own()
-        made = [
-            Allocation(ticket, offset, shape, self._freed)
-            for (ticket, offset), shape in zip(places, shapes, strict=True)
+        """Write payloads to the pool, as far as there is room."""
+        layouts = list(map(PayloadLayout.of, payloads))
+        self._send_event(Allocate(layouts))
+        places, _ = self._transport.receive_from(0)
+        allocations = [
+            Allocation(number, offset, layout, self._freed)
+            for (number, offset), layout in zip(places, layouts, strict=True)
         ]
-        runs = (
-            run
-            for lot, payload in zip(made, payloads, strict=True)
-            if lot.offset is not None
-            for run in lot.shape.place(payload, lot.offset, 0, lot.shape.size)
+        writes = (
+            write
+            for allocation, payload in zip(allocations, payloads, strict=True)
+            if allocation.offset is not None
+            for write in allocation.layout.writes(payload, allocation.offset, 0, allocation.layout.size)
         )
-        self._pool.write(self._me, runs)
-        return made
+        self._window.write(self._worker, writes)
+        return allocations
 
-    def close_order(self) -> None:
-        """Leave nothing under way, and give back what is no longer needed."""
-        while self._early:
-            self._early.popleft()[2]()
-        self._cancel()
+    def end_round(self) -> None:
+        """Leave no transfer under way, and give back the allocations that are no longer needed."""
+        while self._prefetched:
+            self._prefetched.popleft().finish()
+        self._stop_deliveries()
         if self._freed:
-            self._ask(messages.RECEIPT, everything=True)
+            self._send_event(None, all_freed=True)
 
-    def _start(self, lot: Allocation) -> tuple[Allocation, memoryview, Callable[[], None]]:
-        assert lot.offset is not None
-        if lot.shape.has_arrays or self.far:
-            whole = empty_buffer(lot.shape.size)
+    def _start_get(self, allocation: Allocation) -> _PendingGet:
+        assert allocation.offset is not None
+        size = allocation.layout.size
+        if allocation.layout.has_arrays or self.is_remote:
+            memory = empty_buffer(size)
         else:  # the value will be a copy, and two new buffers a task would make the heap grow and shrink
-            self._spare = (
-                self._spare if lot.shape.size <= len(self._spare) else empty_buffer(2 * lot.shape.size)
-            )
-            whole = self._spare[: lot.shape.size]
-        return lot, whole, self._pool.start_reading(self._me, [(lot.offset, whole)])
+            if size > len(self._reused_buffer):
+                self._reused_buffer = empty_buffer(2 * size)
+            memory = self._reused_buffer[:size]
+        return _PendingGet(
+            allocation, memory, self._window.start_reading(self._worker, [(allocation.offset, memory)])
+        )
 
-    def _receive(self) -> tuple[Any, Any]:
-        """A label with a lot, or with the bytes that came in parts; or an error."""
-        label, ticket, offset, part = self._next()
-        if not isinstance(label, Label):
-            return label, None
-        if part is None:
-            return label, Allocation(ticket, offset, label.shape, self._freed)
-        whole, done = empty_buffer(label.shape.size), 0
+    def _receive_content(self) -> tuple[Any, Any]:
+        """Return the next partition with its allocation, or with the bytes of its chunks; or a read error."""
+        partition, number, offset, chunk_size = self._next_delivery()
+        if not isinstance(partition, DeliveredPartition):
+            return partition, None
+        if chunk_size is None:
+            return partition, Allocation(number, offset, partition.layout, self._freed)
+        memory, done = empty_buffer(partition.layout.size), 0
         while True:
             assert offset is not None
-            assert part is not None
-            self._pool.read(self._me, [(offset, whole[done : done + part])])
-            self._freed.insert(0, ticket)
-            done += part
-            if done == len(whole):
-                return label, whole
-            self._ask(messages.RECEIPT)
-            _, ticket, offset, part = self._next()
+            assert chunk_size is not None
+            self._window.read(self._worker, [(offset, memory[done : done + chunk_size])])
+            self._freed.insert(0, number)  # first, since the driver is waiting for this room
+            done += chunk_size
+            if done == len(memory):
+                return partition, memory
+            self._send_event(None)
+            _, number, offset, chunk_size = self._next_delivery()
 
-    def _next(self) -> Delivery:
-        delivery: Delivery = self._link.receive_own()[0]
-        self._taken += delivery is not None
-        return delivery
+    def _next_delivery(self) -> Delivery:
+        delivery, _ = self._transport.receive_from(0)
+        self._deliveries_taken += delivery is not None
+        return cast(Delivery, delivery)  # or None, in answer to StopSending
 
-    def _cancel(self) -> None:
-        if self._ordered:
-            self._ordered.clear()
-            self._ask(messages.ENOUGH)
-            while (delivery := self._next()) is not None:
-                if delivery.ticket >= 0:
-                    self._freed.append(delivery.ticket)
+    def _stop_deliveries(self) -> None:
+        if self._requested:
+            self._requested.clear()
+            self._send_event(StopSending())
+            while (delivery := self._next_delivery()) is not None:
+                if delivery.allocation >= 0:
+                    self._freed.append(delivery.allocation)
 
-    def _ask(self, kind: str, details: Any = None, everything: bool = False) -> None:
-        count = len(self._freed) if everything or kind in (messages.ORDER, messages.ROOM) else _MOST_FREED
-        freed = self._freed[:count]
+    def _send_event(
+        self, request: SendPartitions | StopSending | Allocate | None, all_freed: bool = False
+    ) -> None:
+        all_freed = all_freed or isinstance(request, SendPartitions | Allocate)  # no delivery is under way
+        freed = self._freed[: len(self._freed) if all_freed else _MAX_FREED]
         del self._freed[: len(freed)]
-        self._link.reply((protocol.SUPPLY, (kind, details, self._taken, freed)), [])
+        self._transport.send_to(0, InputEvent(request, self._deliveries_taken, freed), [])

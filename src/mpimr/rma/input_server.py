@@ -1,255 +1,273 @@
-"""The master: it reads the input, and decides what lies where in each worker's input pool.
+"""The master of a share scheme: the driver reads the input, and decides where it lies in each worker's pool.
 
-Most of a region is a shelf, for whole lots that stay as long as the worker holds on to them. The
-rest is a chute: what finds no room on the shelf goes through it in parts, which are copied out at
-once. So input of any size gets through, however full the shelf is.
+Most of a worker's input pool is *storage*, for whole partitions, which stay as long as the worker needs them.
+The rest is a *staging area*: a partition that finds no room in storage passes through it in chunks, which the
+worker copies out at once. So input of any size gets through, however full the storage is.
 """
 
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from mpimr import protocol
-from mpimr.comm.transport import DriverTransport
 from mpimr.driver.dispatcher import Dispatcher
 from mpimr.driver.input_server import InputServer
-from mpimr.driver.partition_map import PartitionMap
 from mpimr.io.nodes import holders
 from mpimr.io.reader import Piece, Plan
 from mpimr.ops.load.sources import snapshot
-from mpimr.rma import messages
-from mpimr.rma.allocator import FirstFitAllocator
-from mpimr.rma.messages import Delivery, Fed, Label, Shape
+from mpimr.rma.allocator import FirstFitAllocator, aligned
+from mpimr.rma.messages import (
+    Allocate,
+    DeliveredPartition,
+    Delivery,
+    InputEvent,
+    MoveToPool,
+    PayloadLayout,
+    SendPartitions,
+    ServedPiece,
+    StopSending,
+    serialize_for_pool,
+)
+from mpimr.rma.pools import Pools
 from mpimr.serialize.envelope import empty_buffer
 from mpimr.serialize.payload import Payload, copy_payload, deserialize, serialize
-from mpimr.trace.meter import UNCOUNTED
-from mpimr.worker.partition import outline
+from mpimr.trace.recorder import UNCOUNTED
+from mpimr.worker.partition import summarize
 
-if TYPE_CHECKING:
-    from mpimr.rma.pools import Pools
-
-# Deliveries that a worker may have waiting. Many more, and MPI would make the driver wait to send one.
-_MOST_AHEAD = 16
-_BATCH_BYTES = 1 << 20
-_CHUTE_PARTS = 4
+# The deliveries that a worker may have waiting. With many more, MPI would make the driver wait to send one.
+_MAX_WAITING = 16
+_BATCH_BYTES = 1 << 20  # to another host
+_STAGING_CHUNKS = 4
 
 
-class _Lot(NamedTuple):
+class _AllocationRecord(NamedTuple):
+    """The driver's record of an allocation."""
+
     worker: int
-    shape: Shape
-    space: FirstFitAllocator | None  # None if it is in the driver's own memory
+    layout: PayloadLayout
+    allocator: FirstFitAllocator | None  # None if the value is in the driver's own memory
     offset: int | None
 
 
-class _Offer(NamedTuple):
+class _ServedInput(NamedTuple):
+    """The pieces of a data set that the driver reads."""
+
     pieces: Sequence[Piece]
     resident: bool
 
 
 @dataclass
-class _Region:
-    shelf: FirstFitAllocator
-    chute: FirstFitAllocator
-    work: Iterator[bool] | None = None  # on the last order
+class _WorkerPool:
+    """The state of one worker's input pool."""
+
+    storage: FirstFitAllocator
+    staging: FirstFitAllocator
+    steps: Iterator[bool] | None = None  # that are left of its last SendPartitions
     sent: int = 0
-    waiting: deque[bool] = field(default_factory=deque)  # deliveries not yet taken: whether on the shelf
-    # Deliveries whose writing has begun, each with what completes it.
-    ready: deque[tuple[Delivery, Callable[[], None]]] = field(default_factory=deque)
+    waiting: deque[Delivery] = field(default_factory=deque)  # sent, but not yet taken
+    # Deliveries whose writing has begun, each with the function that completes it.
+    unsent: deque[tuple[Delivery, Callable[[], None]]] = field(default_factory=deque)
 
-    def has_room(self, near: bool) -> bool:
+    def wants_another(self, on_this_host: bool) -> bool:
         """Whether to prepare another delivery. To another host, they go in batches."""
-        if near:
-            return len(self.waiting) + len(self.ready) < _MOST_AHEAD
-        return len(self.ready) < _MOST_AHEAD and sum(own.size for own, _ in self.ready) < _BATCH_BYTES
+        if on_this_host:
+            return len(self.waiting) + len(self.unsent) < _MAX_WAITING
+        return len(self.unsent) < _MAX_WAITING and sum(each.size for each, _ in self.unsent) < _BATCH_BYTES
 
-    def will_free(self) -> bool:
-        """Whether room on the shelf may come back as the worker goes on."""
-        return any(self.waiting) or any(own.on_shelf for own, _ in self.ready)
+    def may_free_storage(self) -> bool:
+        """Whether room in storage may come back as the worker goes on."""
+        return any(each.is_in_storage for each in (*self.waiting, *(each for each, _ in self.unsent)))
 
 
 class WindowInputServer(InputServer):
-    active = True
+    """The ``InputServer`` of both share schemes."""
 
-    def __init__(self, rounds: Dispatcher, transport: DriverTransport, pools: "Pools") -> None:
-        self._rounds, self._link, self._pools = rounds, transport, pools
-        self._pool, self._meter = pools.input, pools.meter
-        size = self._pool.size
-        cut = messages.aligned(size - max(size // 8, min(size // 2, 1 << 20)))
-        self._regions = [
-            _Region(FirstFitAllocator(0, cut), FirstFitAllocator(cut, size)) for _ in range(transport.workers)
+    enabled = True
+
+    def __init__(self, dispatcher: Dispatcher, pools: Pools) -> None:
+        self._dispatcher, self._transport = dispatcher, dispatcher.transport
+        self._window, self._on_master, self._recorder = pools.input, pools.on_master, pools.recorder
+        size = self._window.size
+        cut = aligned(size - max(size // 8, min(size // 2, 1 << 20)))
+        self._pools = [
+            _WorkerPool(FirstFitAllocator(0, cut), FirstFitAllocator(cut, size))
+            for _ in range(dispatcher.workers)
         ]
-        self._busy: dict[int, _Region] = {}
-        self._offers: dict[int, _Offer] = {}
-        self._tickets: dict[int, dict[int, int]] = {}  # by data set and partition
-        self._lots: dict[int, _Lot] = {}
-        self._overflow: dict[int, Payload] = {}  # by ticket
+        self._busy: dict[int, _WorkerPool] = {}  # by worker, those with deliveries to make
+        self._inputs: dict[int, _ServedInput] = {}  # by data set
+        self._allocation_of: dict[int, dict[int, int]] = {}  # by data set and partition
+        self._allocations: dict[int, _AllocationRecord] = {}
+        self._overflow: dict[int, Payload] = {}  # by allocation, the values in the driver's own memory
         self._numbers = itertools.count()
+        dispatcher.event_handlers[InputEvent] = self._handle_event
 
-    def offer(self, dataset: int, plan: Plan, resident: bool) -> Sequence[Any]:
-        """Workers still read what is on their own disks, and streams, in which the driver cannot jump."""
+    def pieces_for_workers(self, dataset: int, plan: Plan, resident: bool) -> Sequence[Any]:
+        """Workers still read what is on their own disks, and streams, in which the driver cannot seek."""
         if plan.sequential or any(holders(piece.source) for piece in plan.pieces):
             return plan.pieces
         pieces = plan.pieces if resident else list(map(snapshot, plan.pieces))
-        self._offers[dataset], self._tickets[dataset] = _Offer(pieces, resident), {}
-        return [Fed(dataset, piece.source) for piece in pieces]
+        self._inputs[dataset], self._allocation_of[dataset] = _ServedInput(pieces, resident), {}
+        return [ServedPiece(dataset, piece.source) for piece in pieces]
 
-    def stow(self, held: PartitionMap) -> str | None:
-        self._offers.pop(held.number, None)
-        tickets, refusal = {}, None
-        for (own, overflow, refused), payloads in held.ask(protocol.STOW, (), []):
-            tickets.update(own)
-            self._overflow.update(zip(overflow, payloads, strict=True))
-            refusal = refusal or refused
-        self._tickets[held.number] = tickets
-        return refusal and f"warning: partitions that cannot be moved stay outside the pool: {refusal}"
+    def store(self, dataset: int) -> str | None:
+        self._inputs.pop(dataset, None)
+        allocations, refusal = {}, None
+        for reply in self._dispatcher.ask(MoveToPool(dataset)):
+            allocations.update(reply.allocations)
+            self._overflow.update(zip(reply.overflow, reply.payloads, strict=True))
+            refusal = refusal or reply.refusal
+        self._allocation_of[dataset] = allocations
+        return refusal and f"partitions that cannot be moved stay outside the pool: {refusal}"
 
-    def fetch(self, held: PartitionMap, wanted: range) -> list[Any] | None:
-        tickets = self._tickets.get(held.number, {})
-        if not self._rounds.at_rest or not all(index in tickets for index in wanted):
+    def fetch(self, dataset: int, indices: range) -> list[Payload] | None:
+        allocations = self._allocation_of.get(dataset, {})
+        if not all(index in allocations for index in indices):
             return None
-        partitions = []
-        for index in wanted:
-            worker, shape, _, offset = self._lots[tickets[index]]
+        payloads = []
+        for index in indices:
+            worker, layout, _, offset = self._allocations[allocations[index]]
             if offset is None:
-                payload = copy_payload(self._overflow[tickets[index]])
+                payloads.append(copy_payload(self._overflow[allocations[index]]))
             else:
-                payload = shape.payload(whole := empty_buffer(shape.size))
-                self._pool.read(worker, [(offset, whole)])
-            with held.blaming(index):
-                partitions.append(messages.unwrap(payload))
-        return partitions
+                self._window.read(worker, [(offset, memory := empty_buffer(layout.size))])
+                payloads.append(layout.payload_in(memory))
+        return payloads
 
-    def forget(self, datasets: list[int]) -> None:
-        for dataset in datasets:
-            self._offers.pop(dataset, None)
-            self._tickets.pop(dataset, None)
+    def release(self, ids: list[int]) -> None:
+        for dataset in ids:
+            self._inputs.pop(dataset, None)
+            self._allocation_of.pop(dataset, None)
 
-    def hear(self, worker: int, request: Any) -> None:
-        kind, details, taken, freed = request
-        region = self._regions[worker]
-        while len(region.waiting) > region.sent - taken:
-            region.waiting.popleft()
-        self._take_back(freed)
-        if kind == messages.ORDER:
-            region.work, self._busy[worker] = self._serve(worker, *details), region
-        elif kind == messages.ENOUGH:
-            region.work = None
-            while region.ready:
-                delivery, finish = region.ready.popleft()
-                finish()
-                self._take_back([delivery.ticket] * (delivery.ticket >= 0))
-            self._busy.pop(worker, None)
-            self._link.send(worker, None, [])
-        elif kind == messages.ROOM:
-            self._link.send(worker, [self._reserve(worker, shape) for shape in details], [])
-        self.streaming = bool(self._busy)
-
-    def feed(self) -> bool:
-        fed = False
-        for worker, region in list(self._busy.items()):
-            with self._meter(UNCOUNTED):
-                if region.work is not None and region.has_room(self._pool.is_near(worker)):
-                    if (stepped := next(region.work, None)) is None:
-                        region.work = None
-                    fed |= bool(stepped)
-                fed |= self._dispatch(worker, region)
-            if region.work is None and not region.ready:
+    def work(self) -> bool:
+        worked = False
+        for worker, pool in list(self._busy.items()):
+            with self._recorder.phase(UNCOUNTED):
+                if pool.steps is not None and pool.wants_another(self._window.is_on_this_host(worker)):
+                    if (delivered := next(pool.steps, None)) is None:
+                        pool.steps = None
+                    worked |= bool(delivered)
+                worked |= self._send_deliveries(worker, pool)
+            if pool.steps is None and not pool.unsent:
                 del self._busy[worker]
-        self.streaming = bool(self._busy)
-        return fed
+        self.has_work = bool(self._busy)
+        return worked
 
-    def timing(self, part: str) -> AbstractContextManager[None]:
-        return self._meter(part)
+    def _handle_event(self, worker: int, event: InputEvent) -> None:
+        pool, request = self._pools[worker], event.request
+        while len(pool.waiting) > pool.sent - event.deliveries_taken:
+            pool.waiting.popleft()
+        self._free(event.freed)
+        if isinstance(request, SendPartitions):
+            pool.steps, self._busy[worker] = self._deliver(worker, *request), pool
+        elif isinstance(request, StopSending):
+            pool.steps = None
+            while pool.unsent:
+                delivery, finish_writing = pool.unsent.popleft()
+                finish_writing()
+                if delivery.allocation >= 0:
+                    self._free([delivery.allocation])
+            self._busy.pop(worker, None)
+            self._transport.send(worker, None, [])
+        elif isinstance(request, Allocate):
+            offsets = [(layout, pool.storage.allocate(layout.size)) for layout in request.layouts]
+            answer = [
+                (self._record(worker, layout, pool.storage, offset), offset) for layout, offset in offsets
+            ]
+            self._transport.send(worker, answer, [])
+        self.has_work = bool(self._busy)
 
-    def readings(self, at_start: bool) -> list[Any]:
-        before = self._meter.read()
-        workers = [head for head, _ in self._rounds.ask(protocol.METER, (), [])]
-        return [(self._meter.read() if at_start else before, self._pools.allocated()), *workers]
-
-    def _serve(self, worker: int, dataset: int, indices: list[int]) -> Iterator[bool]:
-        """Work through an order. Yields True after each delivery, and False to wait for room."""
-        region = self._regions[worker]
+    def _deliver(self, worker: int, dataset: int, indices: list[int]) -> Iterator[bool]:
+        """Work through a ``SendPartitions``. Yields true after each delivery, and false to wait for room."""
+        pool = self._pools[worker]
         for index in indices:
             try:
-                label, payload = self._obtain(dataset, index)
+                partition, payload = self._read(dataset, index)
             except Exception as error:  # the task raises it, as if the worker had read the piece
-                yield self._prepare(worker, Delivery(_portable(error)))
+                yield self._start_writing(worker, Delivery(_serialize_error(error)))
                 continue
-            shape, kept = label.shape, label.outline is not None
-            while (offset := region.shelf.take(shape.size)) is None and not kept and region.will_free():
+            layout, resident = partition.layout, partition.summary is not None
+            while (
+                (offset := pool.storage.allocate(layout.size)) is None
+                and not resident
+                and pool.may_free_storage()
+            ):
                 yield False
             if offset is not None:
-                ticket = self._issue(_Lot(worker, shape, region.shelf, offset))
-                placed = shape.place(payload, offset, 0, shape.size)
-                yield self._prepare(worker, Delivery(label, ticket, offset), placed)
-            elif kept and self._pools.on_master:
-                self._tickets[dataset][index] = ticket = self._issue(_Lot(worker, shape, None, None))
-                self._overflow[ticket] = copy_payload(payload)
-                yield self._prepare(worker, Delivery(label, ticket))
+                delivery = Delivery(partition, self._record(worker, layout, pool.storage, offset), offset)
+                yield self._start_writing(worker, delivery, layout.writes(payload, offset, 0, layout.size))
+            elif resident and self._on_master:
+                self._allocation_of[dataset][index] = allocation = self._record(worker, layout, None, None)
+                self._overflow[allocation] = copy_payload(payload)
+                yield self._start_writing(worker, Delivery(partition, allocation))
             else:
-                yield from self._pour(worker, label, payload)
+                yield from self._deliver_in_chunks(worker, partition, payload)
 
-    def _obtain(self, dataset: int, index: int) -> tuple[Label, Payload]:
-        if (ticket := self._tickets[dataset].get(index)) is not None:
-            return Label(self._lots[ticket].shape), self._overflow[ticket]
-        pieces, resident = self._offers[dataset]
-        with self._meter("read"):
-            value, rows, dropped = pieces[index].read()
-        with self._meter("input_write"):
-            payload = messages.wrap(value)
-            return Label(Shape.of(payload), rows, dropped, outline(value) if resident else None), payload
-
-    def _pour(self, worker: int, label: Label, payload: Payload) -> Iterator[bool]:
-        chute, shape = self._regions[worker].chute, label.shape
-        most = messages.aligned(chute.size // _CHUTE_PARTS)
-        for start in range(0, max(shape.size, 1), most):
-            size = min(most, shape.size - start)
-            while (offset := chute.take(size)) is None:
+    def _deliver_in_chunks(
+        self, worker: int, partition: DeliveredPartition, payload: Payload
+    ) -> Iterator[bool]:
+        staging, layout = self._pools[worker].staging, partition.layout
+        chunk_size = aligned(staging.size // _STAGING_CHUNKS)
+        for start in range(0, max(layout.size, 1), chunk_size):
+            size = min(chunk_size, layout.size - start)
+            while (offset := staging.allocate(size)) is None:
                 yield False
-            placed = shape.place(payload, offset, start, start + size)
-            ticket = self._issue(_Lot(worker, shape, chute, offset))
-            yield self._prepare(worker, Delivery(None if start else label, ticket, offset, size), placed)
+            allocation = self._record(worker, layout, staging, offset)
+            delivery = Delivery(None if start else partition, allocation, offset, size)
+            yield self._start_writing(worker, delivery, layout.writes(payload, offset, start, start + size))
 
-    def _reserve(self, worker: int, shape: Shape) -> tuple[int, int | None]:
-        offset = (shelf := self._regions[worker].shelf).take(shape.size)
-        return self._issue(_Lot(worker, shape, shelf, offset)), offset
+    def _read(self, dataset: int, index: int) -> tuple[DeliveredPartition, Payload]:
+        if (allocation := self._allocation_of[dataset].get(index)) is not None:
+            return DeliveredPartition(self._allocations[allocation].layout), self._overflow[allocation]
+        pieces, resident = self._inputs[dataset]
+        with self._recorder.phase("read"):
+            value, rows, dropped = pieces[index].read()
+        with self._recorder.phase("input_write"):
+            payload = serialize_for_pool(value)
+            summary = summarize(value) if resident else None
+            return DeliveredPartition(PayloadLayout.of(payload), rows, dropped, summary), payload
 
-    def _issue(self, lot: _Lot) -> int:
-        self._lots[ticket := next(self._numbers)] = lot
-        return ticket
+    def _record(
+        self, worker: int, layout: PayloadLayout, allocator: FirstFitAllocator | None, offset: int | None
+    ) -> int:
+        allocation = next(self._numbers)
+        self._allocations[allocation] = _AllocationRecord(worker, layout, allocator, offset)
+        return allocation
 
-    def _prepare(self, worker: int, delivery: Delivery, placed: Iterable[Any] = ()) -> bool:
-        self._regions[worker].ready.append((delivery, self._pool.start_writing(worker, placed)))
+    def _start_writing(self, worker: int, delivery: Delivery, writes: Iterable[Any] = ()) -> bool:
+        self._pools[worker].unsent.append((delivery, self._window.start_writing(worker, writes)))
         return True
 
-    def _dispatch(self, worker: int, region: _Region) -> bool:
+    def _send_deliveries(self, worker: int, pool: _WorkerPool) -> bool:
         """Never wait for a worker that is in a task, as a long message or a flush to another host would."""
-        ready = region.ready
-        if not ready or (region.waiting and not (ready[0][0].is_short and self._pool.is_near(worker))):
+        unsent = pool.unsent
+
+        def next_is_short() -> bool:
+            delivery, _ = unsent[0]
+            return delivery.is_short
+
+        if not unsent or (pool.waiting and not (next_is_short() and self._window.is_on_this_host(worker))):
             return False
-        batch = [ready.popleft()]
-        while ready and ready[0][0].is_short:
-            batch.append(ready.popleft())
-        for _, finish in batch:  # all of them, before the first notice sets the worker to work
-            finish()
+        batch = [unsent.popleft()]
+        while unsent and next_is_short():
+            batch.append(unsent.popleft())
+        for _, finish_writing in batch:  # all of them, before the first notice sets the worker to work
+            finish_writing()
         for delivery, _ in batch:
-            region.sent += 1
-            region.waiting.append(delivery.on_shelf)
-            self._link.send(worker, delivery, [])
+            pool.sent += 1
+            pool.waiting.append(delivery)
+            self._transport.send(worker, delivery, [])
         return True
 
-    def _take_back(self, tickets: list[int]) -> None:
-        for ticket in tickets:
-            _, _, space, offset = self._lots.pop(ticket)
-            self._overflow.pop(ticket, None)
-            if space is not None and offset is not None:
-                space.give_back(offset)
+    def _free(self, allocations: list[int]) -> None:
+        for allocation in allocations:
+            _, _, allocator, offset = self._allocations.pop(allocation)
+            self._overflow.pop(allocation, None)
+            if allocator is not None and offset is not None:
+                allocator.free(offset)
 
 
-def _portable(error: Exception) -> Payload:
+def _serialize_error(error: Exception) -> Payload:
     try:
         deserialize(payload := copy_payload(serialize(error)))
     except Exception:

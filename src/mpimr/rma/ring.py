@@ -1,114 +1,124 @@
-"""A message of any size through one worker's region of a pool, which serves as a ring.
+"""Passing a message of any size through one worker's region of a window, which serves as a ring buffer.
 
-The writer fills the ring, and sends the reader a notice. If more is to come, the two go on by the
-region's counters. These count the bytes of all messages so far, so an old value never misleads.
+The writer fills the ring, and sends the reader a notice. If the message is longer than the ring, the two
+then keep in step by the region's counters of bytes written and taken. These count the bytes of all messages
+so far, so a value from an earlier message is never mistaken for a new one.
 """
 
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
-from mpimr.comm.transport import Message
 from mpimr.comm.waiting import wait
-from mpimr.rma.window import TAKEN, WRITTEN, Pool
-from mpimr.serialize.envelope import decode_message, empty_buffer, encode_message, receive_buffers
-from mpimr.trace.meter import Meter
-
-# The bytes of all earlier messages, those of this one, and those of its envelope.
-Notice = tuple[int, int, int]
+from mpimr.rma.window import TAKEN, WRITTEN, Window
+from mpimr.serialize.envelope import Message, decode_message, empty_buffer, encode_message, receive_buffers
+from mpimr.trace.recorder import Recorder
 
 _STEPS = 4  # to a turn of the ring, so that writing and reading overlap
 
 
-class Writer:
-    """A message may be begun only when the last has been read."""
+class RingNotice(NamedTuple):
+    """Tells the reader where a message is."""
 
-    def __init__(self, pool: Pool, worker: int, meter: Meter) -> None:
-        self._pool, self._worker, self._meter = pool, worker, meter
-        self._left: deque[memoryview] = deque()
+    start: int  # the bytes of all earlier messages
+    size: int
+    envelope_size: int
+
+
+class RingWriter:
+    """Writes messages to a ring. One may be begun only when the last has been read."""
+
+    def __init__(self, window: Window, worker: int, recorder: Recorder) -> None:
+        self._window, self._worker, self._recorder = window, worker, recorder
+        self._unwritten: deque[memoryview] = deque()
         self._start = self._written = self._taken = 0
 
-    def begin(self, message: Message) -> Notice:
-        envelope, bulk = encode_message(*message)
-        self._left = deque([memoryview(envelope), *bulk])
+    def begin(self, message: Message) -> RingNotice:
+        envelope, large = encode_message(*message)
+        self._unwritten = deque([memoryview(envelope), *large])
         self._start = self._taken = self._written
-        total = sum(map(len, self._left))
-        self._write(min(total, self._pool.size))
-        return self._start, total, len(envelope)
+        total = sum(map(len, self._unwritten))
+        self._write(min(total, self._window.size))
+        return RingNotice(self._start, total, len(envelope))
 
     def step(self) -> bool:
         """Write more, if there is more and the ring has room. Return whether it did."""
-        pool = self._pool
-        if not self._left:
+        window = self._window
+        if not self._unwritten:
             return False
-        if self._written - self._taken == pool.size:
-            self._taken = max(self._taken, pool.count(self._worker, TAKEN))
-        if not (room := pool.size - (self._written - self._taken)):
+        if self._written - self._taken == window.size:
+            self._taken = max(self._taken, window.read_counter(self._worker, TAKEN))
+        if not (room := window.size - (self._written - self._taken)):
             return False
-        self._write(min(room, pool.size // _STEPS))
-        pool.set_count(self._worker, WRITTEN, self._written)
+        self._write(min(room, window.size // _STEPS))
+        window.write_counter(self._worker, WRITTEN, self._written)
         return True
 
     def finish(self, until_read: bool) -> None:
-        with self._meter("idle"):
-            while self._left:
+        with self._recorder.phase("idle"):
+            while self._unwritten:
                 wait(self.step)
             if until_read:
-                wait(lambda: self._pool.count(self._worker, TAKEN) == self._written)
+                wait(lambda: self._window.read_counter(self._worker, TAKEN) == self._written)
 
-    def _write(self, most: int) -> None:
-        placed = _off_the_front(self._left, self._written - self._start, most, self._pool.size)
-        self._pool.write(self._worker, placed)
-        self._written += sum(len(buffer) for _, buffer in placed)
+    def _write(self, limit: int) -> None:
+        transfers = _take_front(self._unwritten, self._written - self._start, limit, self._window.size)
+        self._window.write(self._worker, transfers)
+        self._written += sum(len(buffer) for _, buffer in transfers)
 
 
-def read(
-    pool: Pool, worker: int, notice: Notice, meter: Meter, meanwhile: Callable[[], bool] | None = None
+def read_from_ring(
+    window: Window,
+    worker: int,
+    notice: RingNotice,
+    recorder: Recorder,
+    step_writer: Callable[[], bool] | None = None,
 ) -> Message:
-    """Take the message that ``worker`` has begun.
+    """Read the message that ``worker`` has begun.
 
-    Where ranks write to each other, ``meanwhile`` is the step of this one's writer. The other is then
-    also told when all has been read.
+    Where ranks write to each other, ``step_writer`` keeps this rank's own writer going meanwhile. The other
+    rank is then also told when all has been read.
     """
     start, total, length = notice
-    ready, taken, told = min(total, pool.size), 0, 0
+    ready, taken, reported = min(total, window.size), 0, 0
 
     def more() -> bool:
         nonlocal ready
-        ready = max(ready, pool.count(worker, WRITTEN) - start)
-        return ready > taken or (meanwhile is not None and meanwhile())
+        ready = max(ready, window.read_counter(worker, WRITTEN) - start)
+        return ready > taken or (step_writer is not None and step_writer())
 
     def fill(buffers: list[memoryview]) -> None:
-        nonlocal taken, told
+        nonlocal taken, reported
         left = deque(buffers)
         while left:
             while ready == taken:
-                with meter("sync"):
+                with recorder.phase("sync"):
                     wait(more)
-            most = ready - taken if ready == total else min(ready - taken, pool.size // _STEPS)
-            placed = _off_the_front(left, taken, most, pool.size)
-            pool.read(worker, placed)
-            taken += sum(len(buffer) for _, buffer in placed)
-            if ready < total and taken - told >= pool.size // _STEPS:
-                pool.set_count(worker, TAKEN, start + (told := taken))
-            if meanwhile is not None:
-                meanwhile()
+            limit = ready - taken if ready == total else min(ready - taken, window.size // _STEPS)
+            transfers = _take_front(left, taken, limit, window.size)
+            window.read(worker, transfers)
+            taken += sum(len(buffer) for _, buffer in transfers)
+            if ready < total and taken - reported >= window.size // _STEPS:
+                window.write_counter(worker, TAKEN, start + (reported := taken))
+            if step_writer is not None:
+                step_writer()
 
     fill([envelope := empty_buffer(length)])
     message = decode_message(envelope, partial(receive_buffers, fill))
-    if meanwhile is not None:
-        pool.set_count(worker, TAKEN, start + total)
+    if step_writer is not None:
+        window.write_counter(worker, TAKEN, start + total)
     return message
 
 
-def _off_the_front(left: deque[memoryview], at: int, most: int, ring: int) -> list[tuple[int, memoryview]]:
-    """Take up to ``most`` bytes, and give each run its place in the ring. ``at`` is that of the first."""
-    placed = []
-    while left and most:
+def _take_front(left: deque[memoryview], at: int, limit: int, ring: int) -> list[tuple[int, memoryview]]:
+    """Take up to ``limit`` bytes, and give each buffer its offset in the ring, starting at ``at``."""
+    transfers = []
+    while left and limit:
         buffer = left.popleft()
-        size = min(len(buffer), most, ring - at % ring)
+        size = min(len(buffer), limit, ring - at % ring)
         if size < len(buffer):
             left.appendleft(buffer[size:])
-        placed.append((at % ring, buffer[:size]))
-        at, most = at + size, most - size
-    return placed
+        transfers.append((at % ring, buffer[:size]))
+        at, limit = at + size, limit - size
+    return transfers

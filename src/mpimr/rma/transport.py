@@ -1,11 +1,11 @@
-"""The link under a share scheme: all that tasks produce goes through the pools.
+"""The transport under a share scheme: all that tasks produce goes through the pools.
 
-Commands, broadcast values and short notices remain ordinary messages.
+Commands, broadcast values and short notices remain ordinary MPI messages.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
@@ -13,128 +13,141 @@ from numpy.typing import NDArray
 
 from mpimr.comm.communicators import Communicators
 from mpimr.comm.mpi import MpiDriver, MpiWorker
-from mpimr.comm.transport import Message
 from mpimr.comm.waiting import wait
-from mpimr.rma import ring
 from mpimr.rma.pools import Pools
-from mpimr.serialize.payload import Payload, nbytes
+from mpimr.rma.ring import RingNotice, RingWriter, read_from_ring
+from mpimr.serialize.envelope import Message
+from mpimr.serialize.payload import Payload, deserialize, nbytes, serialize
 
-# The heads of the notices of a reply, and of a worker's part in a reduction.
-_REPLY, _DENSE = "pooled reply", "pooled reduction"
+
+class _OutputWritten(NamedTuple):
+    """An event: the worker has started writing to its output pool a message, or its part of a reduction."""
+
+    notice: RingNotice
+    is_reduction: bool
 
 
 class RmaDriver(MpiDriver):
-    def __init__(self, comm: MPI.Intracomm, groups: Communicators, pools: Pools) -> None:
-        super().__init__(comm, groups)
-        self._pool, self._meter = pools.output, pools.meter
-        self._replies: deque[tuple[int, Message]] = deque()
-        self._unreduced: dict[int, ring.Notice] = {}
+    """The ``DriverTransport`` of a share scheme. The driver adds up a reduction itself."""
 
-    def broadcast(self, head: Any, payloads: list[Payload]) -> None:
-        with self._meter("sync"):
-            super().broadcast(head, payloads)
-        self._count(range(self.workers), payloads)
+    def __init__(self, comm: MPI.Intracomm, communicators: Communicators, pools: Pools) -> None:
+        super().__init__(comm, communicators)
+        self._window, self._recorder = pools.output, pools.recorder
+        self._arrived: deque[tuple[int, Message]] = deque()
+        self._unreduced: dict[int, RingNotice] = {}  # by worker
 
-    def send(self, worker: int, head: Any, payloads: list[Payload]) -> None:
-        with self._meter("sync"):
-            super().send(worker, head, payloads)
-        self._count([worker], payloads)
+    def broadcast(self, header: Any, payloads: list[Payload]) -> None:
+        with self._recorder.phase("sync"):
+            super().broadcast(header, payloads)
+        self._count_sent(range(self.workers), payloads)
 
-    def start_reduce(self, dense: NDArray[Any]) -> Callable[[], bool]:
-        combine = np.add if dense.dtype == np.float64 else np.maximum
-        turn = 0  # in the order of the workers, so that a sum does not depend on who was first
+    def send(self, worker: int, record: Any, payloads: list[Payload]) -> None:
+        with self._recorder.phase("sync"):
+            super().send(worker, record, payloads)
+        self._count_sent([worker], payloads)
+
+    def start_reduce(self, buffer: NDArray[Any]) -> Callable[[], bool]:
+        combine = np.add if buffer.dtype == np.float64 else np.maximum
+        worker = 0  # they are added in order, so that a sum does not depend on which was first
 
         def finished() -> bool:
-            nonlocal turn
-            self._listen()
-            while turn in self._unreduced:
-                _, ((_, (buffer,)),) = ring.read(self._pool, turn, self._unreduced.pop(turn), self._meter)
-                with self._meter("compute"), np.errstate(all="ignore"):
-                    combine(dense, np.frombuffer(buffer, dense.dtype), out=dense)
-                turn += 1
-            return turn == self.workers
+            nonlocal worker
+            self._receive_all()
+            while worker in self._unreduced:
+                _, payloads = read_from_ring(
+                    self._window, worker, self._unreduced.pop(worker), self._recorder
+                )
+                with self._recorder.phase("compute"), np.errstate(all="ignore"):
+                    combine(buffer, deserialize(*payloads), out=buffer)
+                worker += 1
+            return worker == self.workers
 
         return finished
 
     def poll(self) -> tuple[int, Message] | None:
-        if not self._replies:
-            self._listen()
-        return self._replies.popleft() if self._replies else None
+        if not self._arrived:
+            self._receive_all()
+        return self._arrived.popleft() if self._arrived else None
 
-    def _listen(self) -> None:
-        while self._arrived(MPI.ANY_SOURCE):
-            with self._meter("sync"):
-                worker, message = self._status.Get_source() - 1, self._receive()
-                kind, notice = message[0]
-            if kind == _DENSE:
-                self._unreduced[worker] = notice
-                continue
-            if kind == _REPLY:
-                with self._meter("output_read"):
-                    message = ring.read(self._pool, worker, notice, self._meter)
-            self._replies.append((worker, message))
+    def _receive_all(self) -> None:
+        while self._probe(MPI.ANY_SOURCE):
+            with self._recorder.phase("sync"):
+                worker = self._status.Get_source() - 1
+                event, _ = message = self._receive_probed()
+            if not isinstance(event, _OutputWritten):
+                self._arrived.append((worker, message))
+            elif event.is_reduction:
+                self._unreduced[worker] = event.notice
+            else:
+                with self._recorder.phase("output_read"):
+                    self._arrived.append(
+                        (worker, read_from_ring(self._window, worker, event.notice, self._recorder))
+                    )
 
-    def _count(self, workers: Iterable[int], payloads: list[Payload]) -> None:
+    def _count_sent(self, workers: Iterable[int], payloads: list[Payload]) -> None:
         if size := sum(map(nbytes, payloads)):
             for worker in workers:
-                self._meter.crossed[0, worker + 1] += size
+                self._recorder.moved[0, worker + 1] += size
 
 
 class RmaWorker(MpiWorker):
-    """A reply with parcels must be the last of its command: the next command shows that it was read."""
+    """The ``WorkerTransport`` of a share scheme.
 
-    def __init__(self, comm: MPI.Intracomm, groups: Communicators, pools: Pools) -> None:
-        super().__init__(comm, groups)
-        self.parent, self.children = 0, ()  # each has its own part of the output pool
-        self._pools, self._meter = pools, pools.meter
-        self._output = ring.Writer(pools.output, self.rank - 1, pools.meter)
-        self._intermediate = ring.Writer(pools.intermediate, self.rank - 1, pools.meter)
+    A message with payloads must be the worker's last of its round: the next command shows that it was read.
+    """
 
-    def receive_own(self) -> Message:
-        with self._meter("idle"):
-            return super().receive_own()
+    def __init__(self, comm: MPI.Intracomm, communicators: Communicators, pools: Pools) -> None:
+        super().__init__(comm, communicators)
+        self.parent, self.children = 0, ()  # each worker has its own output pool, so replies need no tree
+        self._pools, self._recorder = pools, pools.recorder
+        self._output = RingWriter(pools.output, self.worker, pools.recorder)
+        self._intermediate = RingWriter(pools.intermediate, self.worker, pools.recorder)
 
-    def reply(self, head: Any, payloads: list[Payload]) -> None:
+    def receive_from(self, rank: int) -> Message:
+        with self._recorder.phase("idle"):
+            return super().receive_from(rank)
+
+    def send_to(self, rank: int, record: Any, payloads: list[Payload]) -> None:
         if payloads:
-            self._hand_in(_REPLY, (head, payloads))
+            self._write_output((record, payloads), is_reduction=False)
         else:
-            with self._meter("sync"):
-                self._send(0, head, [])
+            with self._recorder.phase("sync"):
+                self._send(rank, record, [])
 
-    def reduce(self, dense: NDArray[Any]) -> None:
-        self._hand_in(_DENSE, (None, [(None, [dense.view(np.uint8).data])]))
+    def reduce(self, buffer: NDArray[Any]) -> None:
+        self._write_output((None, [serialize(buffer)]), is_reduction=True)
 
-    def _hand_in(self, kind: str, message: Message) -> None:
-        self.reply((kind, self._output.begin(message)), [])
+    def _write_output(self, message: Message, is_reduction: bool) -> None:
+        self.send_to(0, _OutputWritten(self._output.begin(message), is_reduction), [])
         self._output.finish(until_read=False)
 
     def exchange(self, outgoing: Callable[[int], Iterable[Message]]) -> Iterator[Message]:
         """Under master share no intermediate data stays with a worker, not even that for itself."""
-        workers, me = self._comm.Get_size() - 1, self.rank - 1
+        workers = self._comm.Get_size() - 1
         for step in range(0 if self._pools.on_master else 1, workers):
-            target, source = (me + step) % workers, (me - step) % workers
-            yield from self._trade(target, iter(outgoing(target)), source)
+            target, source = (self.worker + step) % workers, (self.worker - step) % workers
+            yield from self._write_and_read(target, iter(outgoing(target)), source)
 
-    def _trade(self, target: int, messages: Iterator[Message], source: int) -> Iterator[Message]:
-        """Write and read in lockstep. ``None`` for a notice ends each direction."""
-        writer, pool = self._intermediate, self._pools.intermediate
+    def _write_and_read(self, target: int, messages: Iterator[Message], source: int) -> Iterator[Message]:
+        """Write for one worker and read from another, in lockstep. A notice of ``None`` ends a direction."""
+        writer, window = self._intermediate, self._pools.intermediate
         sending = receiving = True
         while sending or receiving:
             requests = []
             if sending:
                 message = next(messages, None)
-                requests = self._post(target + 1, message and writer.begin(message), [])
+                requests = self._start_send(target + 1, message and writer.begin(message), [])
                 sending = message is not None
             if receiving:
-                with self._meter("idle"):
-                    while not self._arrived(source + 1):  # the target may be reading already
-                        wait(lambda: self._arrived(source + 1) or writer.step())
-                    notice, _ = self._receive()
+                with self._recorder.phase("idle"):
+                    while not self._probe(source + 1):  # the target may be reading already
+                        wait(lambda: self._probe(source + 1) or writer.step())
+                    notice, _ = self._receive_probed()
                 if receiving := notice is not None:
-                    arrival = ring.read(pool, source, notice, self._meter, writer.step)
+                    arrival = read_from_ring(window, source, notice, self._recorder, writer.step)
             if sending:
                 writer.finish(until_read=True)
-            with self._meter("idle"):
-                self._complete(requests)
+            with self._recorder.phase("idle"):
+                self._finish_send(requests)
             if receiving:
                 yield arrival

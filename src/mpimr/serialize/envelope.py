@@ -1,4 +1,4 @@
-"""A message on the wire: one envelope with all that is small, followed by the large buffers."""
+"""Encoding a message for a transport: one pickled *envelope*, followed by the large buffers."""
 
 import pickle
 from collections.abc import Callable
@@ -6,49 +6,54 @@ from typing import Any
 
 import numpy as np
 
-from mpimr.comm.transport import Message
 from mpimr.serialize.payload import INLINE_BYTES, Payload
 
-# In a long message, only buffers up to this size are worth the envelope's several copies.
-_CRUMB_BYTES = 4 << 10
+# A message is a record and its payloads. The record holds none of the user's objects, so it can be read even
+# where a payload cannot be deserialized.
+Message = tuple[Any, list[Payload]]
 
-Fetch = Callable[[list[int]], list[memoryview]]  # receives buffers of these sizes
+# Receives the buffers that follow an envelope, given their sizes.
+ReceiveBuffers = Callable[[list[int]], list[memoryview]]
+
+# An envelope is copied several times. So in a large message, only buffers up to this size go inside it.
+_SMALL_BUFFER_BYTES = 4 << 10
 
 
-def encode_message(head: Any, payloads: list[Payload]) -> tuple[bytes, list[memoryview]]:
-    """Return the envelope, and the buffers that must follow it. Their lengths stand for them in it."""
-    total, plain = 0, True
+def encode_message(record: Any, payloads: list[Payload]) -> tuple[bytes, list[memoryview]]:
+    """Return the envelope, and the buffers that must follow it. The envelope has their lengths."""
+    total, only_bytes = 0, True
     for _, buffers in payloads:
         for buffer in buffers:
             total += len(buffer)
-            plain = plain and type(buffer) is bytes
-    if plain and total <= INLINE_BYTES:
-        return pickle.dumps((head, payloads, False), 5), []
-    limit = INLINE_BYTES if total <= INLINE_BYTES else _CRUMB_BYTES
-    bulk = [memoryview(b) for _, buffers in payloads for b in buffers if len(b) > limit]
-    listed = [
-        (layout, [len(b) if len(b) > limit else bytes(b) for b in buffers]) for layout, buffers in payloads
+            only_bytes = only_bytes and type(buffer) is bytes
+    if only_bytes and total <= INLINE_BYTES:
+        return pickle.dumps((record, payloads, False), 5), []
+    limit = INLINE_BYTES if total <= INLINE_BYTES else _SMALL_BUFFER_BYTES
+    large = [memoryview(b) for _, buffers in payloads for b in buffers if len(b) > limit]
+    inline = [
+        (header, [len(b) if len(b) > limit else bytes(b) for b in buffers]) for header, buffers in payloads
     ]
-    return pickle.dumps((head, listed, bool(bulk)), 5), bulk
+    return pickle.dumps((record, inline, bool(large)), 5), large
 
 
-def decode_message(envelope: Any, fetch: Fetch) -> Message:
-    """Return the message. ``fetch`` must receive the buffers that follow the envelope."""
-    head, payloads, has_bulk = pickle.loads(envelope)
-    if has_bulk:
-        bulk = iter(fetch([b for _, buffers in payloads for b in buffers if type(b) is int]))
+def decode_message(envelope: Any, receive: ReceiveBuffers) -> Message:
+    """Return the message that starts with ``envelope``."""
+    record, payloads, has_large_buffers = pickle.loads(envelope)
+    if has_large_buffers:
+        large = iter(receive([b for _, buffers in payloads for b in buffers if type(b) is int]))
         payloads = [
-            (layout, [next(bulk) if type(b) is int else b for b in buffers]) for layout, buffers in payloads
+            (header, [next(large) if type(b) is int else b for b in buffers]) for header, buffers in payloads
         ]
-    return head, payloads
+    return record, payloads
 
 
 def receive_buffers(fill: Callable[[list[memoryview]], None], sizes: list[int]) -> list[memoryview]:
-    """With ``fill`` given, a ``Fetch`` into new memory."""
-    fill(buffers := list(map(empty_buffer, sizes)))
+    """Allocate buffers of these sizes, and have ``fill`` receive into them."""
+    buffers = [empty_buffer(size) for size in sizes]
+    fill(buffers)
     return buffers
 
 
 def empty_buffer(size: int) -> memoryview:
-    """Writable bytes that, unlike a ``bytearray``, are not zeroed first."""
+    """Return writable bytes that, unlike a ``bytearray``, are not zeroed first."""
     return np.empty(size, np.uint8).data

@@ -1,26 +1,35 @@
-"""Shipping each function once, and calling it by a number after."""
+"""Sending each of the user's functions to the workers once, and naming it by an id from then on."""
 
 import hashlib
+import importlib
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, NamedTuple
 
-from mpimr.protocol import ControlUpdate
 from mpimr.serialize.fingerprint import fingerprint
-from mpimr.serialize.payload import Payload, Reducers, copy_payload, deserialize_writable, nbytes, serialize
+from mpimr.serialize.payload import (
+    Payload,
+    copy_payload,
+    deserialize_writable,
+    nbytes,
+    serialize,
+    serialize_for_workers,
+)
 
 # A closure over a changing value is a new function in every round, so workers must forget old ones.
-_MOST_FUNCTIONS = 128
-_MOST_BYTES = 16 << 20
-_ALWAYS_KEPT = 4  # one shuffle can name four
+_MAX_FUNCTIONS = 128
+_MAX_BYTES = 16 << 20
+_MIN_FUNCTIONS = 4  # are kept whatever their size, since one shuffle can use four
 
 
 @dataclass(frozen=True, eq=False)
 class FunctionSnapshot:
-    """A function with its captured values as they were at one moment."""
+    """A serialized function, with the values that it captured at one moment."""
 
     payload: Payload
 
@@ -28,113 +37,172 @@ class FunctionSnapshot:
 Function = Callable[..., Any] | FunctionSnapshot
 
 
-class FunctionRegistry:
-    """The driver's record of the functions that the workers hold.
+class NewFunction(NamedTuple):
+    """A function that the workers are to add to their ``FunctionCache``. Its payload travels beside this."""
 
-    With ``in_process``, the worker gets the very objects, so that a debugger sees the user's own.
-    """
+    id: int
+    # Whether one deserialized copy may serve many commands. A function that captures arbitrary objects may
+    # not: a task may have changed them, and a class among them is shared with its other versions.
+    reusable: bool
+    # With ``workers=0``, the function itself, so that a debugger sees the user's own objects.
+    original: Callable[..., Any] | None = None
+
+
+@dataclass
+class FunctionUpdate:
+    """The changes that bring a worker's ``FunctionCache`` up to date."""
+
+    added: list[NewFunction] = field(default_factory=list)
+    evicted: list[int] = field(default_factory=list)
+    reloaded_modules: list[str] = field(default_factory=list)
+
+
+class _ReloadObserver:
+    """An import finder that finds nothing. It lists the modules that ``importlib.reload`` asks it about."""
+
+    def __init__(self) -> None:
+        self.modules: list[str] = []
+
+    def find_spec(self, name: str, path: Any, target: ModuleType | None = None) -> None:
+        if target is not None:  # only a reload has one
+            self.modules.append(name)
+
+
+_reloads = _ReloadObserver()
+
+
+class FunctionRegistry:
+    """The driver's record of the functions that the workers hold, with the least recently used evicted."""
 
     def __init__(self, in_process: bool) -> None:
         self._in_process = in_process
-        self._held: OrderedDict[Hashable, tuple[int, int]] = OrderedDict()  # key -> number, bytes
+        self._last_id = 0
+        self._reloads_seen = len(_reloads.modules)
+        self.update = FunctionUpdate()
+        self.clear()
+        if not in_process and _reloads not in sys.meta_path:
+            sys.meta_path.insert(0, _reloads)
+
+    def clear(self) -> None:
+        """Start again, for workers that have forgotten all their functions."""
+        self._entries: OrderedDict[Hashable, tuple[int, int]] = OrderedDict()  # the id, and the bytes
         self._bytes = 0
-        self._next = 0
-        self.shipped: list[tuple[int, Any]] = []
-        self.payloads: list[Payload] = []
-        self.forgotten: list[int] = []
+        self._payloads: list[Payload] = []
+        self.update = FunctionUpdate(reloaded_modules=self.update.reloaded_modules)
 
-    def start_afresh(self) -> None:
-        """For workers that have forgotten all."""
-        self._held.clear()
-        self._bytes, self.shipped, self.payloads, self.forgotten = 0, [], [], []
+    def take_update(self) -> tuple[FunctionUpdate, list[Payload]]:
+        """Return the changes since the last call, with a payload for each added function."""
+        taken = self.update, self._payloads
+        self.update, self._payloads = FunctionUpdate(), []
+        return taken
 
-    def snapshot(self, fn: Callable[..., Any], for_later: bool = False) -> Function:
-        """Fix what ``fn`` captures. In one process that matters only ``for_later`` calls, and may fail."""
+    def snapshot(self, fn: Callable[..., Any], called_later: bool = False) -> Function:
+        """Fix the values that ``fn`` captures, so that lost partitions are recomputed with the same ones.
+
+        In one process nothing is recomputed, so only a function that is ``called_later`` is serialized, and
+        only if it can be.
+        """
         if not self._in_process:
             return FunctionSnapshot(copy_payload(serialize_for_workers(fn, "the function")))
-        with suppress(Exception):
-            return FunctionSnapshot(copy_payload(serialize(fn))) if for_later else fn
+        if called_later:
+            with suppress(Exception):
+                return FunctionSnapshot(copy_payload(serialize(fn)))
         return fn
 
-    def number(self, fn: Function) -> int:
-        """Return the workers' number for ``fn``. If it is new, it goes with the next command."""
-        key = id(fn) if self._in_process else fingerprint(fn)
+    def id_of(self, fn: Function) -> int:
+        """Return the id by which the workers know ``fn``. If it is new, it goes with the next command."""
+        if self._reloads_seen != len(_reloads.modules):
+            self._follow_reloads()
+        key = id(fn) if self._in_process and callable(fn) else fingerprint(fn)
         payload = None
         if key is None:
-            payload = (
-                fn.payload if isinstance(fn, FunctionSnapshot) else serialize_for_workers(fn, "the function")
-            )
+            payload = _payload_of(fn)
             key = _digest(payload)
-        held = self._held.get(key)
-        if held is not None:
-            self._held.move_to_end(key)
-            return held[0]
-        if self._in_process:  # what it captures has an unknown size, so it counts as large
-            return self._add(key, fn, serialize(None), _MOST_BYTES)
-        opaque = payload is not None
-        payload = payload or serialize_for_workers(fn, "the function")
-        return self._add(key, opaque, payload, nbytes(payload))
+        entry = self._entries.get(key)
+        if entry is not None:
+            self._entries.move_to_end(key)
+            return entry[0]
+        self._last_id += 1
+        if self._in_process and callable(fn):  # what it captures has an unknown size, so it counts as large
+            self._add(key, NewFunction(self._last_id, True, fn), serialize(None), _MAX_BYTES)
+        else:
+            new = NewFunction(self._last_id, reusable=payload is None)
+            payload = payload or _payload_of(fn)
+            self._add(key, new, payload, nbytes(payload))
+        return self._last_id
 
-    def _add(self, key: Hashable, how: Any, payload: Payload, size: int) -> int:
-        self._next += 1
-        self.shipped.append((self._next, how))
-        self.payloads.append(copy_payload(payload))  # the command may yet be called off
-        self._held[key] = self._next, size
+    def _add(self, key: Hashable, new: NewFunction, payload: Payload, size: int) -> None:
+        self.update.added.append(new)
+        self._payloads.append(copy_payload(payload))  # an error may yet delay it until a later command
+        self._entries[key] = new.id, size
         self._bytes += size
-        while len(self._held) > _MOST_FUNCTIONS or (
-            self._bytes > _MOST_BYTES and len(self._held) > _ALWAYS_KEPT
+        while len(self._entries) > _MAX_FUNCTIONS or (
+            self._bytes > _MAX_BYTES and len(self._entries) > _MIN_FUNCTIONS
         ):
-            number, size = self._held.popitem(last=False)[1]
-            self._bytes -= size
-            self.forgotten.append(number)
-        return self._next
+            self._evict_oldest()
+
+    def _evict_oldest(self) -> None:
+        _, (function_id, size) = self._entries.popitem(last=False)
+        self._bytes -= size
+        self.update.evicted.append(function_id)
+
+    def _follow_reloads(self) -> None:
+        """Have the workers reload the same modules, and drop the functions that may refer to the old code."""
+        if not self._in_process:
+            self.update.reloaded_modules += _reloads.modules[self._reloads_seen :]
+            while self._entries:
+                self._evict_oldest()
+        self._reloads_seen = len(_reloads.modules)
 
 
 class FunctionCache:
-    """A worker's functions. Each is unpacked on first use, where a failure is the task's own.
-
-    One that captures arbitrary objects is unpacked afresh for each command: a task may have changed
-    them, and a class among them is shared with every other version of itself.
-    """
+    """A worker's functions, by id. Each is deserialized on first use, so that a failure is a task's."""
 
     def __init__(self) -> None:
-        self._ready: dict[int, Callable[..., Any]] = {}
-        self._packed: dict[int, tuple[Payload, bool]] = {}
-        self.borrowed: dict[int, Callable[..., Any]] = {}  # to be emptied before each command
+        self._serialized: dict[int, tuple[Payload, bool]] = {}  # with whether it is reusable
+        self._reusable: dict[int, Callable[..., Any]] = {}
+        self.of_this_command: dict[int, Callable[..., Any]] = {}  # the worker empties it before each command
         self._lock = threading.Lock()
 
-    def update(self, news: ControlUpdate, payloads: list[Payload]) -> None:
-        for (number, how), payload in zip(news.shipped, payloads, strict=True):
-            if callable(how):
-                self._ready[number] = how
+    def apply(self, update: FunctionUpdate, payloads: list[Payload]) -> None:
+        for name in update.reloaded_modules:
+            _reload(name)
+        for new, payload in zip(update.added, payloads, strict=True):
+            if new.original is None:
+                self._serialized[new.id] = copy_payload(payload), new.reusable
             else:
-                self._packed[number] = (
-                    (how.payload, True) if isinstance(how, FunctionSnapshot) else (copy_payload(payload), how)
-                )
-        for number in news.forgotten:
-            self._ready.pop(number, None)
-            self._packed.pop(number, None)
+                self._reusable[new.id] = new.original
+        for function_id in update.evicted:
+            self._reusable.pop(function_id, None)
+            self._serialized.pop(function_id, None)
 
-    def get(self, number: int) -> Callable[..., Any]:
-        if number in self._ready:
-            return self._ready[number]
-        payload, opaque = self._packed[number]
-        home = self.borrowed if opaque else self._ready
+    def get(self, function_id: int) -> Callable[..., Any]:
+        if function_id in self._reusable:
+            return self._reusable[function_id]
+        payload, reusable = self._serialized[function_id]
+        loaded = self._reusable if reusable else self.of_this_command
         with self._lock:
-            if number not in home:
-                home[number] = deserialize_writable(payload)
-        return home[number]
+            if function_id not in loaded:
+                loaded[function_id] = deserialize_writable(payload)
+        return loaded[function_id]
 
 
-def serialize_for_workers(value: Any, what: str, reducers: Reducers | None = None) -> Payload:
+def _reload(name: str) -> None:
+    if name not in sys.modules:
+        return
     try:
-        return serialize(value, reducers)
-    except Exception as error:
-        raise TypeError(f"{what} cannot be sent to the workers: {error}") from None
+        importlib.reload(sys.modules[name])
+    except (Exception, SystemExit):  # the task that needs it next will import it again, and report the error
+        sys.modules.pop(name, None)
+
+
+def _payload_of(fn: Function) -> Payload:
+    return fn.payload if isinstance(fn, FunctionSnapshot) else serialize_for_workers(fn, "the function")
 
 
 def _digest(payload: Payload) -> bytes:
+    _, buffers = payload
     digest = hashlib.sha256()
-    for buffer in payload[1]:
+    for buffer in buffers:
         digest.update(buffer)
     return digest.digest()

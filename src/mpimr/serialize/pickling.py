@@ -1,4 +1,4 @@
-"""Pickling user code by value, with some of cloudpickle's habits mended."""
+"""Pickling the user's functions and classes by value, with cloudpickle and a few corrections to it."""
 
 import dis
 import marshal
@@ -11,58 +11,48 @@ from weakref import WeakSet
 
 import cloudpickle
 
-CACHED: Any = type(lru_cache(print))
+LruCacheWrapper: Any = type(lru_cache(print))
 
-_known: "WeakSet[type]" = WeakSet()
-_accepting = [False]  # the last is in force
+_known_classes: "WeakSet[type]" = WeakSet()  # those that this process has sent or received by value
+_replace_classes = [False]  # a stack, whose last item is in force
 
 
-class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class ByValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle's pickler, which also keeps file names and ``lru_cache``, and protects local classes."""
+
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is CodeType:
             # cloudpickle drops the file's name, which tracebacks need.
             # Marshal's version 2 gives the same bytes every time, but lacks some kinds of constant.
-            bare = obj.replace(co_consts=(None,) * len(obj.co_consts))
-            return _code, (marshal.dumps(bare, 2), obj.co_consts)
-        if type(obj) is CACHED and obj.__module__ == "__main__":  # which would be looked up by name
-            return _with_cache, (obj.__wrapped__, obj.cache_parameters())
+            without_constants = obj.replace(co_consts=(None,) * len(obj.co_consts))
+            return _load_code, (marshal.dumps(without_constants, 2), obj.co_consts)
+        if type(obj) is LruCacheWrapper and obj.__module__ == "__main__":  # else it is pickled by name
+            return _with_lru_cache, (obj.__wrapped__, obj.cache_parameters())
         reduced = super().reducer_override(obj)
         if isinstance(obj, type) and isinstance(reduced, tuple) and len(reduced) == 6:  # a class, by value
-            _known.add(obj)
-            create, arguments, state, _, _, setter = reduced
-            return create, arguments, (setter, state), None, None, _fill_class
+            _known_classes.add(obj)
+            create, arguments, state, _, _, set_state = reduced
+            return create, arguments, (set_state, state), None, None, _set_class_state
         return reduced
 
 
+def dump(value: Any, file: IO[bytes]) -> None:
+    ByValuePickler(file, protocol=5).dump(value)
+
+
 @contextmanager
-def accepting_classes(wanted: bool = True) -> Iterator[None]:
-    """Let classes that arrive by value replace the ones here, as a worker must."""
-    _accepting.append(wanted)
+def accepting_classes(accept: bool = True) -> Iterator[None]:
+    """Let a class that arrives by value replace this process's version of it, as a worker must."""
+    _replace_classes.append(accept)
     try:
         yield
     finally:
-        _accepting.pop()
-
-
-def _code(bare: bytes, constants: tuple[Any, ...]) -> CodeType:
-    code: CodeType = marshal.loads(bare)
-    return code.replace(co_consts=constants)
-
-
-def _with_cache(fn: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return lru_cache(**parameters)(fn)
-
-
-def _fill_class(cls: type, packed: tuple[Callable[[type, Any], object], Any]) -> None:
-    """cloudpickle would overwrite a class that comes home with methods that see copies of its globals."""
-    setter, state = packed
-    if _accepting[-1] or cls not in _known:
-        _known.add(cls)
-        setter(cls, state)
+        _replace_classes.pop()
 
 
 @lru_cache(maxsize=1024)
 def global_names(code: CodeType) -> tuple[str, ...]:
+    """Return the global names that a function reads, those of its nested functions included."""
     names = {
         step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
     }
@@ -72,5 +62,21 @@ def global_names(code: CodeType) -> tuple[str, ...]:
     return tuple(names)
 
 
-def dump(value: Any, file: IO[bytes]) -> None:
-    Pickler(file, protocol=5).dump(value)
+def _load_code(marshalled: bytes, constants: tuple[Any, ...]) -> CodeType:
+    code: CodeType = marshal.loads(marshalled)
+    return code.replace(co_consts=constants)
+
+
+def _with_lru_cache(fn: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(fn)
+
+
+def _set_class_state(cls: type, setter_and_state: tuple[Callable[[type, Any], object], Any]) -> None:
+    """Fill in a class that has arrived by value, unless it is the driver's own class that has come back.
+
+    cloudpickle would overwrite that one's methods with copies, which see copies of the script's globals.
+    """
+    set_state, state = setter_and_state
+    if _replace_classes[-1] or cls not in _known_classes:
+        _known_classes.add(cls)
+        set_state(cls, state)

@@ -1,161 +1,169 @@
-"""What each rank notes while a run is traced. Times are those of its own ``perf_counter``."""
+"""The one timing system: each rank has a ``Recorder``, from which profiles and traces are both made."""
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpimr import protocol
-from mpimr.comm.transport import DriverTransport, Traffic, WorkerTransport
-from mpimr.io.graphs.plan import Graph
-from mpimr.io.nodes import this_host
-from mpimr.io.reader import Plan, Reader
-from mpimr.worker.partition import Partition
-from mpimr.worker.task import Task
+from mpimr.comm.transport import Traffic
+from mpimr.protocol import Command, Reply
+from mpimr.serialize.failure import TaskId
 
-_TRAFFIC = "messages", "sent", "received"
-# When it began and ended; the size of the broadcast value; and whether it was part of a call of cache.
-DRIVER_ROUND = "number", "command", "dataset", "start", "end", "broadcast", "loading", *_TRAFFIC
-# When the command had arrived, the exchange was over, the tasks were, and the answer had left.
-WORKER_ROUND = (
-    *("number", "arrived", "exchanged", "done", "left"),
-    *("tasks", "task_seconds", "volume", *_TRAFFIC),
-)
-TASK = "number", "partition", "start", "end", "lane"
+# When the command was sent or received, when the exchange among the workers ended, when the tasks ended,
+# and when the answer was sent or received.
+ROUND_TIMES = "start", "exchanged", "done", "end"
+TRAFFIC_COLUMNS = "messages", "sent", "received"
+# The volume is in bytes: the broadcast value on the driver, and a new variable or emitted pairs on a worker.
+ROUND_COLUMNS = "number", *ROUND_TIMES, "tasks", "task_seconds", "volume", *TRAFFIC_COLUMNS
+TASK_COLUMNS = "number", "partition", "start", "end", "thread"
 
-_CLOCK_TRIES = 8
-_OVER_DATA = protocol.FOLD, protocol.MAP, protocol.COMBINE, protocol.BRANCH, protocol.EMIT
+UNCOUNTED = ""  # the phase for bookkeeping that belongs to no other
 
 
-def table(values: "array[float]", names: tuple[str, ...]) -> NDArray[Any]:
-    return np.array(values).view([(name, float) for name in names])
+class Totals(NamedTuple):
+    """A rank's running totals. A profile is the difference of two."""
+
+    seconds: dict[str, float]  # by phase
+    handled: dict[str, int]  # bytes, by phase
+    moved: dict[tuple[int, int], int]  # bytes, by the ranks whose memory they left and entered
+    windows: dict[str, int]  # the size of this rank's part of each RMA window
 
 
-class Reading(NamedTuple):
-    """A call of ``cache`` with a reader."""
-
-    plan: Plan
-    load: Any
-    dataset: int
-    resident: bool
-
-
-class DriverRecorder:
-    def __init__(self, transport: DriverTransport, most_rounds: int) -> None:
-        self.rounds = array("d")
-        self.commands: dict[str, int] = {}
-        self.loops: list[tuple[str, float, float, int]] = []  # name, start, end, iterations
-        self.sources: set[str] = set()
-        self.readings: list[Reading] = []
-        self.loading = False
-        self.left = most_rounds
-        self._traffic = Traffic()
-        self._begun: tuple[float, ...] = ()
-        self.relink(transport)
-
-    def relink(self, transport: DriverTransport) -> None:
-        transport.count(self._traffic)
-
-    def cached(self, source: Any, plan: Plan, load: Any, dataset: int, resident: bool) -> None:
-        self.sources.update(str(piece.source) for piece in plan.pieces if piece.source)
-        if isinstance(source, Reader):  # a graph's load is for links that have been renumbered
-            self.readings.append(
-                Reading(plan, None if isinstance(source, Graph) else load, dataset, resident)
-            )
-
-    def begin(self, number: int, name: str, dataset: int, size: int) -> None:
-        command = self.commands.setdefault(name, len(self.commands))
-        self._begun = number, command, dataset if name in _OVER_DATA else -1, perf_counter(), size
-        self._traffic.take()
-
-    def end(self) -> None:
-        if self._begun and self.left:
-            *first, size = self._begun
-            self.rounds.extend((*first, perf_counter(), size, self.loading, *self._traffic.take()))
-            self.left -= 1
-
-
-class WorkerRecord(NamedTuple):
-    """On the driver's clock."""
+class RoundLog(NamedTuple):
+    """What a rank has logged for a trace. Times are on the driver's clock."""
 
     host: str
-    rounds: NDArray[Any]
-    tasks: NDArray[Any]  # the first of them
+    rounds: NDArray[Any]  # with ROUND_COLUMNS
+    tasks: NDArray[Any]  # with TASK_COLUMNS, for the first tasks only
     slowest: tuple[str, float] | None  # the task that took longest over all rounds, and its seconds
 
 
-class WorkerRecorder:
-    def __init__(self, transport: WorkerTransport, most_rounds: int, most_tasks: int) -> None:
-        self._rounds, self._tasks = array("d"), array("d")
-        self._rounds_left, self._tasks_left = most_rounds, most_tasks
-        self._totals: dict[tuple[str, int, str | None], float] = defaultdict(float)
-        self._traffic = Traffic()
-        self._first_reading = _read_clock(transport)
-        self.relink(transport)
-        self.begin(-1)
+class ClockOffset(NamedTuple):
+    """How far the driver's clock was ahead of this rank's at one moment."""
 
-    def relink(self, transport: WorkerTransport) -> None:
-        transport.count(self._traffic)
+    moment: float
+    offset: float
 
-    def begin(self, number: int) -> None:
-        self._number, self._count, self._seconds = number, 0, 0.0
-        self.volume = 0  # the size of a new variable, or of the pairs that this worker emitted
-        self._arrived = self._exchanged = self._done = perf_counter()
 
-    def timed(self, partitions: Iterable[Partition]) -> Iterator[Partition]:
-        for partition in partitions:
-            start = perf_counter()
-            yield partition
-            self.ran(partition.task, start, perf_counter(), 0)
+class Recorder:
+    """Measures one rank.
 
-    def ran(self, task: Task, start: float, end: float, lane: float) -> None:
-        self._count += 1
-        self._seconds += end - start
-        self._totals[task._role, task.index, task.source] += end - start
+    It always keeps totals: the seconds of each *phase* of the work, and the bytes that a share scheme moves.
+    While ``tracing``, it also logs a row for each round and each task. Times are those of ``perf_counter``.
+    """
+
+    def __init__(self, outermost_phase: str) -> None:
+        self.handled: dict[str, int] = defaultdict(int)
+        self.moved: dict[tuple[int, int], int] = defaultdict(int)
+        self.windows: dict[str, int] = {}
+        self.traffic = Traffic()
+        self.tracing = False
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._phases = [outermost_phase]
+        self._phase_start = perf_counter()
+        self.begin_round(-1)
+
+    def phase(self, name: str) -> Self:
+        """Charge a ``with`` block to this phase, and not to the phase around it."""
+        self._charge_phase()
+        self._phases.append(name)
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._charge_phase()
+        self._phases.pop()
+
+    def totals(self) -> Totals:
+        self._charge_phase()
+        self._seconds.pop(UNCOUNTED, None)
+        return Totals(dict(self._seconds), dict(self.handled), dict(self.moved), self.windows)
+
+    def start_log(self, max_rounds: int, max_tasks: int) -> None:
+        self._round_rows, self._task_rows = array("d"), array("d")
+        self._rounds_left, self._tasks_left = max_rounds, max_tasks
+        self._seconds_by_task: dict[TaskId, float] = defaultdict(float)
+        self.tracing = True
+        self.begin_round(-1)
+
+    def begin_round(self, number: int, volume: int = 0) -> None:
+        """A round with a negative number is not logged."""
+        self._number, self._tasks, self._task_seconds = number, 0, 0.0
+        self.volume = volume
+        self._start = self._exchanged = self._done = perf_counter()
+
+    def task_ran(self, task: TaskId, start: float, end: float, thread: int) -> None:
+        self._tasks += 1
+        self._task_seconds += end - start
+        self._seconds_by_task[task] += end - start
         if self._tasks_left:
             self._tasks_left -= 1
-            self._tasks.extend((self._number, task.index, start, end, lane))
+            self._task_rows.extend((self._number, task.partition, start, end, thread))
 
-    def exchanged(self) -> None:
+    def exchange_ended(self) -> None:
         self._exchanged = perf_counter()
 
-    def conclude(self) -> None:
+    def tasks_ended(self) -> None:
         self._done = perf_counter()
 
-    def end(self) -> None:
-        times = self._arrived, self._exchanged, max(self._done, self._exchanged), perf_counter()
-        counts = self._count, self._seconds, self.volume, *self._traffic.take()
-        if self._rounds_left and self._number >= 0:
-            self._rounds_left -= 1
-            self._rounds.extend((self._number, *times, *counts))
+    def end_round(self) -> bool:
+        """Return whether the round was logged."""
+        times = self._start, self._exchanged, max(self._done, self._exchanged), perf_counter()
+        counts = self._tasks, self._task_seconds, self.volume, *self.traffic.take()
+        if not self._rounds_left or self._number < 0:
+            return False
+        self._rounds_left -= 1
+        self._round_rows.extend((self._number, *times, *counts))
+        return True
 
-    def record(self, transport: WorkerTransport) -> WorkerRecord:
-        transport.count(None)
-        rounds, tasks = table(self._rounds, WORKER_ROUND), table(self._tasks, TASK)
-        moments, offsets = zip(self._first_reading, _read_clock(transport), strict=True)
-        for times in *(rounds[name] for name in WORKER_ROUND[1:5]), tasks["start"], tasks["end"]:
-            times += np.interp(times, moments, offsets)  # clocks drift
-        slowest = None
-        if self._totals:
-            (role, index, source), seconds = max(self._totals.items(), key=lambda item: item[1])
-            slowest = f"{role} {index}" + f" ({source})" * bool(source), seconds
-        return WorkerRecord(this_host(), rounds, tasks, slowest)
+    def stop_log(self, host: str, clock_offsets: list[ClockOffset]) -> RoundLog:
+        """Return the log. Clocks drift, so the offset at each time is interpolated."""
+        self.tracing = False
+        rounds, tasks = _as_table(self._round_rows, ROUND_COLUMNS), _as_table(self._task_rows, TASK_COLUMNS)
+        moments, offsets = zip(*clock_offsets, strict=True)
+        for times in *(rounds[name] for name in ROUND_TIMES), tasks["start"], tasks["end"]:
+            times += np.interp(times, moments, offsets)
+        slowest = max(self._seconds_by_task, key=self._seconds_by_task.__getitem__, default=None)
+        return RoundLog(host, rounds, tasks, slowest and (str(slowest), self._seconds_by_task[slowest]))
+
+    def _charge_phase(self) -> None:
+        now = perf_counter()
+        self._seconds[self._phases[-1]] += now - self._phase_start
+        self._phase_start = now
 
 
-def _read_clock(transport: WorkerTransport) -> tuple[float, float]:
-    """A moment, and how far the driver's clock is ahead then, by the quickest of several questions."""
-    if transport.rank == 0:
-        return perf_counter(), 0.0
-    tries = []
-    for _ in range(_CLOCK_TRIES):
-        start = perf_counter()
-        transport.reply((protocol.CLOCK, None), [])
-        theirs, _ = transport.receive_own()
-        end = perf_counter()
-        tries.append((end - start, end, theirs - (start + end) / 2))
-    trip, moment, offset = min(tries)
-    return moment, offset if abs(offset) > trip / 2 else 0.0  # as on one host, where it is the same clock
+def _as_table(rows: "array[float]", columns: tuple[str, ...]) -> NDArray[Any]:
+    return np.array(rows).view([(name, float) for name in columns])
+
+
+@dataclass
+class StartTrace(Command[Reply]):
+    """Start logging rounds and tasks, up to these numbers of them."""
+
+    max_rounds: int
+    max_tasks: int
+
+
+@dataclass
+class Measurements(Reply):
+    """What a worker's ``Recorder`` has measured."""
+
+    totals: Totals
+    log: RoundLog | None
+
+
+@dataclass
+class ReadRecorder(Command[Measurements]):
+    """Reply with the totals; and with ``stop_trace``, also with the log."""
+
+    stop_trace: bool
+
+
+class ClockRequest(NamedTuple):
+    """An event by which a worker asks for the driver's ``perf_counter``."""

@@ -10,13 +10,17 @@ from numpy.typing import NDArray
 
 from mpimr._errors import InputError
 from mpimr.io.reader import Block, Piece
-from mpimr.worker.task import Task
+from mpimr.worker.task import REDUCER_ROLE, WorkerTask
 
-ATOMS = frozenset({int, float, str, bytes, bool, type(None)})
+SCALAR_TYPES = frozenset({int, float, str, bytes, bool, type(None)})
+
+# For each partition of an input that has rows: its rows, the rows in all earlier partitions, and the rows
+# that came before it in the input, counting those that were dropped.
+RowNumbering = NDArray[np.int64]
 
 
-class Outline(NamedTuple):
-    """What the driver is told of a partition. Shape and type are those of a bare array."""
+class PartitionSummary(NamedTuple):
+    """What the driver is told about a partition. The shape and the dtype are given if it is one array."""
 
     nbytes: int
     shape: tuple[int, ...] | None
@@ -24,76 +28,91 @@ class Outline(NamedTuple):
     is_dict: bool = False
 
 
+class RowCounts(NamedTuple):
+    """The rows that reading a piece kept, or ``None`` if it has no rows; and those that it dropped."""
+
+    kept: int | None
+    dropped: int
+
+
 class Partition:
+    """A partition's value and its task.
+
+    One that is not *resident* keeps its piece, to read it in each round.
+    """
+
     __slots__ = ("_load", "_piece", "task", "value")
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: WorkerTask) -> None:
         self.task = task
         self.value: Any = None
-        self._piece: Piece | None = None  # only if the value is read again in every round
+        self._piece: Piece | None = None  # only if it is not resident
         self._load: Callable[[Any], Any] | None = None
 
-    def read(self, piece: Piece, resident: bool, tabular: bool) -> tuple[int | None, int]:
-        """Take ``piece``, and return the number of rows kept and dropped, if it is ``tabular``."""
+    def read(self, piece: Piece, resident: bool, count_rows: bool) -> RowCounts:
+        """Take ``piece``. It is read now if the partition is resident, or if its rows must be counted."""
         self.task.source = piece.source and str(piece.source)
         if not resident:
             self._piece = piece
-            if not tabular:
-                return None, 0
+            if not count_rows:
+                return RowCounts(None, 0)
         block = piece.read()
-        self.task._dropped = block.dropped
+        self.task.dropped = block.dropped
         if resident:
             self.value = block.value
-        return block.rows, block.dropped_rows
+        return RowCounts(block.rows, block.dropped_rows)
 
-    def load(self, load: Callable[[Any], Any] | None, numbering: NDArray[Any] | None) -> Outline | None:
-        """``numbering`` has, for each partition, its rows, the first one's number, and that in the input."""
+    def load(
+        self, load: Callable[[Any], Any] | None, numbering: RowNumbering | None
+    ) -> PartitionSummary | None:
+        """Pass what was read through the user's ``load``: now if it is resident, and else at each use."""
         task = self.task
         if numbering is not None:
-            task._rows, task.first_row, task._first_input_row = numbering[task.index].tolist()
-            task._vacant = task._rows == 0
+            task.rows, task.first_row, task.first_input_row = numbering[task.index].tolist()
+            task.is_empty = task.rows == 0
         if self._piece is not None:
             self._load = load
             return None
         self.value = read_only(self.value if load is None else load(self.value))
-        return outline(self.value)
+        return summarize(self.value)
 
     def get(self) -> Any:
+        """Return the value, with its arrays read-only."""
         if self._piece is None:
             return self.value
         value, rows, dropped = self._read_again()
-        if rows != self.task._rows:
+        if rows != self.task.rows:
             raise InputError(f"{self.task.source}: the file changed while the run was reading it")
-        self.task._dropped = dropped
+        self.task.dropped = dropped
         return read_only(value if self._load is None else self._load(value))
 
     def _read_again(self) -> Block:
         assert self._piece is not None
-        holds_it = hasattr(self._piece, "value")  # which load may change
-        return (copy.deepcopy(self._piece) if holds_it else self._piece).read()
+        holds_value = hasattr(self._piece, "value")  # which load may change
+        return (copy.deepcopy(self._piece) if holds_value else self._piece).read()
 
     def as_reducer(self) -> "Partition":
-        """This partition, with the same scratch, under the name by which a reducer's failure is reported."""
+        """Return this partition, with the same scratch, but named as a reducer in messages."""
         reducer = copy.copy(self)
         reducer.task = copy.copy(self.task)
-        reducer.task._role = "reducer"
+        reducer.task.role = REDUCER_ROLE
         return reducer
 
     def derive(self, value: Any) -> "Partition":
-        """A partition in the same place of a new data set."""
+        """Return the partition at the same index of a new data set, which holds a task's result."""
         derived = Partition(copy.copy(self.task))
         derived.task.scratch = {}
-        derived.value = map_arrays(_frozen, value)
-        derived.task._vacant = self.task._vacant and isinstance(value, np.ndarray) and not value.size
+        derived.value = map_arrays(_copy_unless_read_only, value)
+        derived.task.is_empty = self.task.is_empty and isinstance(value, np.ndarray) and not value.size
         return derived
 
 
 def map_arrays(change: Callable[[NDArray[Any]], NDArray[Any]], value: Any) -> Any:
-    """Return ``value`` with its arrays replaced, through tuples, lists and dicts."""
+    """Return ``value`` with ``change`` applied to its arrays, also within tuples, lists and dicts."""
     kind = type(value)
     if isinstance(value, np.ndarray):
         return change(value)
-    if (kind is list or kind is dict) and ATOMS.issuperset(
+    if (kind is list or kind is dict) and SCALAR_TYPES.issuperset(
         map(type, value.values() if kind is dict else value)
     ):
         return value.copy()
@@ -107,25 +126,25 @@ def map_arrays(change: Callable[[NDArray[Any]], NDArray[Any]], value: Any) -> An
 
 
 def read_only(value: Any) -> Any:
-    return map_arrays(_read_only, value)
+    return map_arrays(_read_only_view, value)
 
 
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+def _read_only_view(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
     view.flags.writeable = False
     return view
 
 
-def _frozen(array: NDArray[Any]) -> NDArray[Any]:
-    """An array that can be written may be the task's scratch. One that cannot is shared with the parent."""
-    return _read_only(array.copy("K") if array.flags.writeable else array)
+def _copy_unless_read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """A writable array may be the task's scratch, and change later. A read-only one is safe to share."""
+    return _read_only_view(array.copy("K") if array.flags.writeable else array)
 
 
-def outline(value: Any) -> Outline:
+def summarize(value: Any) -> PartitionSummary:
     if isinstance(value, np.ndarray):
-        return Outline(value.nbytes, value.shape, value.dtype)
+        return PartitionSummary(value.nbytes, value.shape, value.dtype)
     parts = value.values() if type(value) is dict else value if type(value) in (tuple, list) else ()
-    size = (
-        0 if ATOMS.issuperset(map(type, parts)) else sum(p.nbytes for p in parts if isinstance(p, np.ndarray))
-    )
-    return Outline(size + sys.getsizeof(value), None, None, isinstance(value, dict))
+    size = sys.getsizeof(value)
+    if not SCALAR_TYPES.issuperset(map(type, parts)):
+        size += sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
+    return PartitionSummary(size, None, None, isinstance(value, dict))

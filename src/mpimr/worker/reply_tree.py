@@ -1,65 +1,51 @@
-"""Replies climb a tree of workers, so that the driver hears from two, however many there are."""
+"""Passing replies up a binary tree of workers, so that the driver hears from two, however many there are."""
 
+import copy
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
 
-from mpimr import protocol
-from mpimr.comm.transport import Message, WorkerTransport
-from mpimr.serialize.payload import Payload, copy_payload, nbytes
+from mpimr.comm.transport import WorkerTransport
+from mpimr.protocol import Replies, Reply
+from mpimr.serialize.payload import copy_payload, nbytes
 
-# More than this goes straight to the driver: copying it at each level would cost more than its message.
-_MOST_BYTES = 64 << 10
-
-Merge = Callable[[list[Message]], Message]
+# Larger replies go straight to the driver: copying them at each level would cost more than their message.
+_MAX_RELAYED_BYTES = 64 << 10
 
 
-class Bundle(NamedTuple):
-    """The replies of some workers. Merged replies stand under the first of theirs."""
-
-    workers: int
-    failed: bool
-    replies: dict[int, Message]
-
-    def joined(self, other: "Bundle") -> "Bundle":
-        return Bundle(self.workers + other.workers, self.failed or other.failed, self.replies | other.replies)
-
-    def message(self) -> Message:
-        entries = [(worker, head, len(payloads)) for worker, (head, payloads) in self.replies.items()]
-        payloads = [payload for _, own in self.replies.values() for payload in own]
-        return (protocol.DONE, (self.workers, self.failed, entries)), payloads
-
-    @classmethod
-    def of(cls, summary: Any, payloads: list[Payload]) -> "Bundle":
-        (workers, failed, entries), replies, start = summary, {}, 0
-        for worker, head, count in entries:
-            replies[worker] = head, payloads[start : start + count]
-            start += count
-        return cls(workers, failed, replies)
-
-
-def hand_in(transport: WorkerTransport, reply: Message | None, merge: Merge | None) -> None:
-    """Answer a command; with ``None``, say that it failed."""
-    bundle = Bundle(1, reply is None, {} if reply is None else {max(transport.rank - 1, 0): reply})
+def send_reply(
+    transport: WorkerTransport, reply: Reply | None, merge: Callable[[list[Reply]], Reply] | None
+) -> None:
+    """Answer a command, together with this worker's children. ``None`` says that it failed here."""
+    replies = Replies(1, reply is None, {} if reply is None else {transport.worker: reply})
     if transport.parent == 0 and not transport.children:
-        transport.reply(*bundle.message())
+        transport.send_to(0, *replies.to_message())
         return
-    bundle = bundle if merge else _lightened(transport, bundle)
+    if merge is None:
+        replies = _send_directly_if_large(transport, replies)
     for child in transport.children:
-        (_, summary), payloads = transport.receive_from(child)
-        bundle = bundle.joined(Bundle.of(summary, payloads))
-    if merge and len(bundle.replies) > 1 and not bundle.failed:
-        # If this fails, the driver will fail at it too, and it knows which partition to blame.
+        replies.add_message(*transport.receive_from(child))
+    if merge is None:
+        replies = _send_directly_if_large(transport, replies)
+    elif len(replies.by_worker) > 1 and not replies.failed:
+        # If merging fails here, it will fail on the driver too, which knows which partition to name.
         with suppress(Exception, SystemExit):
-            copies = [(head, list(map(copy_payload, payloads))) for head, payloads in bundle.replies.values()]
-            bundle = bundle._replace(replies={min(bundle.replies): merge(copies)})
-    bundle = bundle if merge else _lightened(transport, bundle)
-    if transport.parent or bundle.workers:
-        transport.send_to(transport.parent, *bundle.message())
+            merged = merge([_copy(reply) for reply in replies.by_worker.values()])
+            replies.by_worker = {min(replies.by_worker): merged}
+    if transport.parent or replies.workers:
+        transport.send_to(transport.parent, *replies.to_message())
 
 
-def _lightened(transport: WorkerTransport, bundle: Bundle) -> Bundle:
-    if sum(nbytes(payload) for _, payloads in bundle.replies.values() for payload in payloads) <= _MOST_BYTES:
-        return bundle
-    transport.reply(*bundle.message())
-    return Bundle(0, False, {})
+def _send_directly_if_large(transport: WorkerTransport, replies: Replies) -> Replies:
+    """Return what is left to pass up the tree."""
+    size = sum(nbytes(payload) for reply in replies.by_worker.values() for payload in reply.payloads)
+    if size <= _MAX_RELAYED_BYTES:
+        return replies
+    transport.send_to(0, *replies.to_message())
+    return Replies()
+
+
+def _copy(reply: Reply) -> Reply:
+    """A merge may change its inputs in place, and then fail."""
+    duplicate = copy.copy(reply)
+    duplicate.payloads = [copy_payload(payload) for payload in reply.payloads]
+    return duplicate

@@ -1,28 +1,28 @@
-"""What a worker has at hand: its partitions, its functions, and the tasks of the round in progress."""
+"""What a worker holds, and how an operation runs tasks over it."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from numpy.typing import NDArray
-
-from mpimr import protocol
 from mpimr.comm.transport import WorkerTransport
-from mpimr.driver.failure import Failure
+from mpimr.protocol import TaskAssignment, TaskRequest, TasksFinished, TaskStarting
+from mpimr.serialize.failure import TaskFailure, TaskId
 from mpimr.serialize.functions import FunctionCache
-from mpimr.serialize.payload import Payload, deserialize_writable, serialize
-from mpimr.worker.partition import Partition
-from mpimr.worker.reply_tree import Merge
-from mpimr.worker.task import Task, running
+from mpimr.serialize.payload import Payload, deserialize_writable
+from mpimr.trace.recorder import Recorder
+from mpimr.worker.partition import Partition, RowNumbering
+from mpimr.worker.task import WorkerTask, running
+from mpimr.worker.task_board import TaskBoard
 
 if TYPE_CHECKING:
-    from mpimr.trace.recorder import WorkerRecorder
     from mpimr.worker.threads import TaskThreads
 
-# Between partitions, look this often for word that the round has failed elsewhere.
+Item = TypeVar("Item")
+
+# Between tasks, a worker looks this often for a cancellation, and reports progress this often.
 _CANCEL_CHECK_SECONDS = 0.02
 _REPORT_SECONDS = 0.25
 
@@ -31,11 +31,11 @@ class CancelledError(BaseException):
     """The driver no longer needs this round. It may be raised within a task, which must not catch it."""
 
 
-class Pulled(NamedTuple):
-    """What turns a piece of a dynamic data set into a partition."""
+class DynamicSource(NamedTuple):
+    """For a data set with a dynamic schedule: what turns a piece that the driver assigns into a partition."""
 
     partitions: int
-    numbering: NDArray[Any] | None
+    numbering: RowNumbering | None
     load: Callable[[Any], Any] | None
 
 
@@ -43,129 +43,162 @@ class Pulled(NamedTuple):
 class LocalPartitions:
     """A worker's part of one data set."""
 
-    partitions: dict[int, Partition] = field(default_factory=dict)
-    pulled: Pulled | None = None  # instead of partitions
-    agreements: dict[int, Any] = field(default_factory=dict)  # for each kind of fold
-    reporting: bool = False
+    partitions: dict[int, Partition] = field(default_factory=dict)  # by index, in order
+    dynamic: DynamicSource | None = None  # in place of partitions
+    reports_progress: bool = False
 
 
 class WorkerState:
-    def __init__(self, transport: WorkerTransport) -> None:
+    """A worker's partitions and functions, and the running of the current round's tasks.
+
+    ``default_memory`` is what a shuffle may use, unless the run sets a limit.
+    """
+
+    def __init__(
+        self,
+        transport: WorkerTransport,
+        default_memory: int,
+        threads: int = 1,
+        recorder: Recorder | None = None,
+    ) -> None:
         self.transport = transport
-        self.shares: dict[int, LocalPartitions] = {}
-        self.shelf = FunctionCache()
-        self.own: dict[int, Payload] = {}  # what the driver sent for each partition in this round
-        self.watched = False  # whether to name each task to the driver first
-        self.team: TaskThreads | None = None
-        self.recorder: WorkerRecorder | None = None
-        self.merge: Merge | None = None  # how the replies to the command in hand can be merged
+        self.default_memory = default_memory
+        self.recorder = recorder or Recorder("idle")
+        self.datasets: dict[int, LocalPartitions] = {}  # by id
+        self.functions = FunctionCache()
+        self.scattered: dict[int, Payload] = {}  # what the driver sent for each partition in this round
+        self.announces_tasks = False  # whether to send TaskStarting before each task
+        self.task_board: TaskBoard | None = None
+        self.threads: TaskThreads | None = None
+        if threads > 1:
+            from mpimr.worker import threads as task_threads
 
-    def partition(self, task: Task) -> Partition:
-        return Partition(task)
+            self.threads = task_threads.TaskThreads(threads, self.recorder)
 
-    def conclude(self) -> None:
-        """Called when a command's tasks are over, before it is answered."""
-        if self.recorder is not None:
-            self.recorder.conclude()
+    def new_partition(self, index: int, count: int) -> Partition:
+        return Partition(WorkerTask(index, count))
 
-    def report(self, error: BaseException) -> None:
-        """Tell the driver why a command failed."""
-        task, running.task = running.task, None
-        if self.transport.is_loss(error):
-            self._settle()
-            raise error
-        if isinstance(error, KeyboardInterrupt) and self.transport.rank == 0:
-            raise error  # in one process, that is the user's Ctrl-C
-        with suppress(AttributeError, OSError, ValueError):  # this rank may be ended without warning
-            sys.stdout.flush()
-        self.conclude()
-        if not isinstance(error, CancelledError):
-            self.transport.reply((protocol.FAILED, Failure.of(error, self.transport.rank, task)), [])
-        self._settle()
+    def run_tasks(
+        self, dataset: LocalPartitions, call: Callable[[Partition], Any]
+    ) -> Iterator[tuple[Partition, Any]]:
+        """Yield each partition that this worker is to run, with ``call(partition)``. It may use threads."""
+        if self.threads is None or self.announces_tasks:
+            return ((partition, call(partition)) for partition in self.tasks(dataset))
+        # A task of a dynamic data set that waited here could not go to a worker that is idle.
+        max_pending = self.threads.count * (2 if dataset.dynamic is None else 1)
+        partitions = self.as_current_task(self._partitions(dataset), on_board=False)
+        results = self.threads.run(partitions, call, max_pending, self.task_board)
+        return self._reporting_progress(results) if dataset.reports_progress else results
 
-    def _settle(self) -> None:
-        if self.team is not None:
-            self.team.settle()
+    def tasks(self, dataset: LocalPartitions) -> Iterator[Partition]:
+        """Yield each partition that this worker is to run, for the caller to run on the main thread."""
+        partitions = self.as_current_task(self._partitions(dataset))
+        if self.recorder.tracing:
+            partitions = self.traced(partitions)
+        return self._reporting_progress(partitions) if dataset.reports_progress else partitions
 
-    def check_wanted(self, task: Task) -> None:
-        """Lower partitions still run, so that the first failure in input order is the one reported."""
+    def as_current_task(self, partitions: Iterable[Partition], on_board: bool = True) -> Iterator[Partition]:
+        """Make each partition in turn the current task, which ``mpimr.task`` returns and a failure names."""
+        board = self.task_board if on_board else None
+        next_check = perf_counter() + _CANCEL_CHECK_SECONDS
+        for partition in partitions:
+            if perf_counter() > next_check:
+                self.raise_if_cancelled(partition.task)
+                next_check = perf_counter() + _CANCEL_CHECK_SECONDS
+            running.task = task = partition.task
+            if self.announces_tasks:
+                self._announce(task.id)
+            if board is None:
+                yield partition
+            else:
+                board.write(0, task)
+                yield partition
+                board.write(0, None)
+        if self.announces_tasks:
+            self._announce(None)
+
+    def traced(self, partitions: Iterable[Partition]) -> Iterator[Partition]:
+        """Log the time that the caller spends on each partition, if the run is traced."""
+        for partition in partitions:
+            start = perf_counter()
+            yield partition
+            if self.recorder.tracing:
+                self.recorder.task_ran(partition.task.id, start, perf_counter(), 0)
+
+    def call_map(self, function: int, broadcast: list[Any], partition: Partition) -> Any:
+        """Call a map function with the partition, its scattered item if any, and any broadcast value."""
+        item = [self.take_scattered(partition)] if partition.task.index in self.scattered else []
+        return self.functions.get(function)(partition.get(), *item, *broadcast)
+
+    def take_scattered(self, partition: Partition) -> Any:
+        return deserialize_writable(self.scattered.pop(partition.task.index))
+
+    def raise_if_cancelled(self, task: WorkerTask) -> None:
+        """Partitions below a failed one still run, so that the first failure in input order is reported."""
         after = self.transport.cancelled_after()
         if after is not None and task.index > after:
             raise CancelledError
 
-    def tasks(self, share: LocalPartitions) -> Iterator[Partition]:
-        """The partitions that this worker is to run in this round."""
-        tasks = self.each(share.partitions.values() if share.pulled is None else self._pull(share.pulled))
-        tasks = tasks if self.recorder is None else self.recorder.timed(tasks)
-        return self._reported(tasks) if share.reporting else tasks
+    def end_tasks(self) -> None:
+        """Called when a command's tasks are over, before it is answered."""
+        running.task = None
+        if self.recorder.tracing:
+            self.recorder.tasks_ended()
 
-    def run(
-        self, share: LocalPartitions, call: Callable[[Partition], Any]
-    ) -> Iterator[tuple[Partition, Any]]:
-        """The same with their results, which several threads may compute."""
-        if self.team is None or self.watched:
-            return ((partition, call(partition)) for partition in self.tasks(share))
-        tasks = self.each(share.partitions.values() if share.pulled is None else self._pull(share.pulled))
-        # A task of a dynamic data set that waited here could not go to a worker that is idle.
-        ahead = self.team.threads * (2 if share.pulled is None else 1)
-        results = self.team.run(tasks, call, ahead, self.recorder)
-        return self._reported(results) if share.reporting else results
+    def report_failure(self, error: BaseException) -> None:
+        """Tell the driver why a command failed. The caller must still answer the command."""
+        task, running.task = running.task, None
+        if self.task_board is not None:
+            self.task_board.write(0, None)
+        if self.transport.is_loss(error):
+            self._drain_threads()
+            raise error
+        if isinstance(error, KeyboardInterrupt) and self.transport.rank == 0:
+            raise error  # in one process, that is the user's Ctrl-C
+        with suppress(AttributeError, OSError, ValueError):  # this rank may now be ended without warning
+            sys.stdout.flush()
+        self.end_tasks()
+        if not isinstance(error, CancelledError):
+            self.send_event(TaskFailure.of(error, self.transport.rank, task.id if task else None))
+        self._drain_threads()
 
-    def timed(self, partitions: Iterator[Partition]) -> Iterator[Partition]:
-        return partitions if self.recorder is None else self.recorder.timed(partitions)
+    def send_event(self, event: Any) -> None:
+        self.transport.send_to(0, event, [])
 
-    def each(self, partitions: Iterable[Partition]) -> Iterator[Partition]:
-        """Make each partition in turn the current task."""
-        check_at = perf_counter() + _CANCEL_CHECK_SECONDS
-        for partition in partitions:
-            if perf_counter() > check_at:
-                self.check_wanted(partition.task)
-                check_at = perf_counter() + _CANCEL_CHECK_SECONDS
-            running.task = task = partition.task
-            if self.watched:
-                self._name((task._role, task.index, task.source))
-            yield partition
-        if self.watched:
-            self._name(None)
+    def _drain_threads(self) -> None:
+        if self.threads is not None:
+            self.threads.drain()
 
-    def _name(self, task: tuple[str, int, str | None] | None) -> None:
-        self.transport.reply((protocol.STARTED, task), [])
-        self.watched, _ = self.transport.receive_own()
+    def _announce(self, task: TaskId | None) -> None:
+        self.send_event(TaskStarting(task))
+        self.announces_tasks, _ = self.transport.receive_from(0)
 
-    def apply(self, fn: int, shared: list[Any], partition: Partition) -> Any:
-        """Call a map function, with the partition's scattered item if there is one."""
-        item = [self.own_item(partition)] if partition.task.index in self.own else []
-        return self.shelf.get(fn)(partition.get(), *item, *shared)
-
-    def own_item(self, partition: Partition) -> Any:
-        return deserialize_writable(self.own.pop(partition.task.index))
-
-    def _reported(self, tasks: Iterator[Any]) -> Iterator[Any]:
-        finished, due = 0, perf_counter() + _REPORT_SECONDS
+    def _reporting_progress(self, tasks: Iterator[Item]) -> Iterator[Item]:
+        finished, next_report = 0, perf_counter() + _REPORT_SECONDS
         for task in tasks:
             yield task
             finished += 1
-            if perf_counter() > due:
-                self.transport.reply((protocol.FINISHED, finished), [])
-                finished, due = 0, perf_counter() + _REPORT_SECONDS
+            if perf_counter() > next_report:
+                self.send_event(TasksFinished(finished))
+                finished, next_report = 0, perf_counter() + _REPORT_SECONDS
 
-    def _pull(self, pulled: Pulled) -> Iterator[Partition]:
+    def _partitions(self, dataset: LocalPartitions) -> Iterable[Partition]:
+        return (
+            dataset.partitions.values() if dataset.dynamic is None else self._request_tasks(dataset.dynamic)
+        )
+
+    def _request_tasks(self, source: DynamicSource) -> Iterator[Partition]:
         while True:
-            self.transport.reply((protocol.WANT, None), [])
-            index, payloads = self.transport.receive_own()
-            if index is None:
+            self.send_event(TaskRequest())
+            assignment: TaskAssignment
+            assignment, payloads = self.transport.receive_from(0)
+            if assignment.partition is None:
                 return
-            partition = self.partition(Task(index, pulled.partitions))
+            piece, *item = payloads
+            partition = self.new_partition(assignment.partition, source.partitions)
             running.task = partition.task
-            partition.read(deserialize_writable(payloads[0]), resident=False, tabular=False)
-            partition.load(pulled.load, pulled.numbering)
-            if len(payloads) > 1:
-                self.own[index] = payloads[1]
+            partition.read(deserialize_writable(piece), resident=False, count_rows=False)
+            partition.load(source.load, source.numbering)
+            if item:
+                (self.scattered[assignment.partition],) = item
             yield partition
-
-
-def serialize_result(result: Any) -> Payload:
-    try:
-        return serialize(result)
-    except Exception as error:
-        raise TypeError(f"the result cannot be sent to the driver: {error}") from None

@@ -13,9 +13,10 @@ from mpimr._errors import InputError
 from mpimr.io.graphs.arrays import ArrayGraph
 from mpimr.io.graphs.base import GraphFile, Options
 from mpimr.io.graphs.layout import find_layout
+from mpimr.io.graphs.renumbering import renumbering_pass
 from mpimr.io.graphs.text import TextGraph
 from mpimr.io.paths import Paths, as_list, expand
-from mpimr.io.reader import Plan, Reader, Scan, partitions_per_file, scan_here
+from mpimr.io.reader import DistinctKeys, Plan, Reader, Scan, SecondPass, partitions_per_file, scan_here
 from mpimr.io.streams import Stream
 from mpimr.io.tables import base as tables
 from mpimr.io.tables.plan import checked_delimiter, describe_binary
@@ -78,11 +79,15 @@ class Graph(Reader):
     """What ``graph`` returns. Its pieces give ``Links``, which the runtime renumbers."""
 
     repeatable = False
+    has_second_pass = True
 
     paths: list[str]
     vertices: list[str]
     undirected: bool
     options: Options
+
+    def second_pass(self, distinct_keys: DistinctKeys, files: list[str]) -> SecondPass:
+        return renumbering_pass(distinct_keys, files[0], self.undirected, self.options.weighted)
 
     def plan(self, partitions: int | None, scan: Scan) -> Plan:
         paths = expand(self.paths, ())[0]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -128,6 +128,9 @@ class Table(Reader):
             if self.target is None
             else tuple(map(np.concatenate, zip(*parts, strict=True)))
         )
+
+    def with_tall_partitions(self) -> "Table":
+        return replace(self, tall=True)
 
     def plan(self, partitions: int | None, scan: Scan) -> Plan:
         paths, passed_over = expand(self.paths, ENDINGS)

@@ -1,7 +1,7 @@
-"""Ranks that run beside this process, and take their work from it alone.
+"""The ranks of a session, which run in the background and take their work from this process alone.
 
-Rank 0 connects to a socket in a folder that only this user can enter, and which is then removed. So nothing
-is left to connect to.
+Rank 0 connects to a socket in a directory that only this user can enter, and which is then removed. So
+nothing is left for anyone else to connect to.
 """
 
 import _thread
@@ -13,30 +13,32 @@ import threading
 from dataclasses import replace
 from functools import partial
 
-from mpimr import protocol
 from mpimr._errors import LaunchError
-from mpimr.api.driver import Driver
-from mpimr.comm.socket_proxy import lend
+from mpimr.api.driver import Driver, run_state_of
+from mpimr.comm.socket_proxy import serve_proxy
 from mpimr.launch.job import Job
 from mpimr.launch.settings import Settings
 from mpimr.launch.supervision.relaunch import workers_for
 from mpimr.launch.supervision.spawn import spawn
+from mpimr.protocol import is_stop
 
-_LONGEST_FOLDER = 70  # a socket's whole path must fit in about 100 bytes
+_MAX_DIRECTORY_BYTES = 70  # a socket's whole path must fit in about 100 bytes
 _ENDING_SECONDS = 5.0
 
 
 class BackgroundRanks:
+    """Starts the ranks from a thread, which shows their output until they end."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = replace(settings, trace=None, interactive=True)
         self._called_off, self._ended = threading.Event(), threading.Event()
         self._error: BaseException | None = None
         self._connection: socket.socket | None = None
-        self._begun = False
+        self._started = False
 
     def connect(self) -> socket.socket:
         """Start the ranks, and wait until they are ready."""
-        short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER
+        short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_DIRECTORY_BYTES
         with (
             tempfile.TemporaryDirectory(prefix="mpimr-", dir=None if short else "/tmp") as folder,
             socket.socket(socket.AF_UNIX) as listener,
@@ -44,10 +46,10 @@ class BackgroundRanks:
             listener.bind(path := os.path.join(folder, "socket"))
             listener.listen(1)
             # Jupyter would show all the output of a threading.Thread in the cell that started it.
-            _thread.start_new_thread(self._attend, (path,))
-            self._begun, calls = True, select.poll()
-            calls.register(listener, select.POLLIN)
-            while not calls.poll(50):
+            _thread.start_new_thread(self._run_ranks, (path,))
+            self._started, incoming = True, select.poll()
+            incoming.register(listener, select.POLLIN)
+            while not incoming.poll(50):
                 if self._ended.is_set():
                     raise self._error or LaunchError("the ranks ended as they started")
             self._connection = listener.accept()[0]
@@ -61,17 +63,17 @@ class BackgroundRanks:
         self.await_end()
         return str(self._error or "the ranks have ended")
 
-    def abandon(self) -> None:
+    def kill(self) -> None:
         """Have the ranks killed. Any thread may call this."""
         self._called_off.set()
 
     def end(self) -> None:
-        """The same, and wait until none is left."""
-        self.abandon()
-        if self._begun:
+        """Have the ranks killed, and wait until none is left."""
+        self.kill()
+        if self._started:
             self._ended.wait()
 
-    def _attend(self, path: str) -> None:
+    def _run_ranks(self, path: str) -> None:
         try:
             job = Job(partial(_serve, path), self._settings.quiet, None, self._settings)
             spawn(job, workers_for(self._settings), called_off=self._called_off)
@@ -87,6 +89,9 @@ class BackgroundRanks:
 
 def _serve(path: str, driver: Driver) -> None:
     """The ``main`` of rank 0."""
-    with socket.socket(socket.AF_UNIX) as connection, driver._rounds.lending() as transport:
+    with (
+        socket.socket(socket.AF_UNIX) as connection,
+        run_state_of(driver).dispatcher.lending_transport() as transport,
+    ):
         connection.connect(path)
-        lend(transport, connection, lambda head: head[0] == protocol.STOP)
+        serve_proxy(transport, connection, is_stop)

@@ -1,4 +1,4 @@
-"""Rounds that an interrupt from a notebook cannot tear."""
+"""The dispatchers of a session, which stay usable when the user interrupts a notebook's cell."""
 
 import os
 import signal
@@ -13,40 +13,44 @@ from mpimr.launch.supervision.processes import handling
 
 
 class _InterruptibleDispatcher(Dispatcher, ABC):
+    """Runs each round inside ``_handling_interrupts``."""
+
     @abstractmethod
-    def _guard(self) -> AbstractContextManager[None]: ...
+    def _handling_interrupts(self) -> AbstractContextManager[None]: ...
 
     def ask(self, *arguments: Any, **options: Any) -> Any:
-        with self._guard():
+        with self._handling_interrupts():
             return super().ask(*arguments, **options)
 
     def reduce(self, *arguments: Any, **options: Any) -> None:
-        with self._guard():
+        with self._handling_interrupts():
             super().reduce(*arguments, **options)
 
 
 class ProxyDispatcher(_InterruptibleDispatcher):
-    """The workers follow this process from folder to folder."""
+    """For workers behind a ``SocketProxy``. It also makes them follow this process's working directory."""
 
-    _folder = ""
+    _working_directory = ""
 
-    def _guard(self) -> AbstractContextManager[None]:
+    def _handling_interrupts(self) -> AbstractContextManager[None]:
         with suppress(OSError):
-            if (folder := os.getcwd()) != self._folder:
-                self._folder = self.new_folder = folder
-        return handling(signal.SIGINT, self.interrupt)  # a notebook sets its own before each cell
+            if (directory := os.getcwd()) != self._working_directory:
+                self._working_directory = self.new_working_directory = directory
+        return handling(
+            signal.SIGINT, self.interrupt
+        )  # each time, as a notebook sets its own before each cell
 
 
 class InProcessDispatcher(_InterruptibleDispatcher):
-    """With the worker in this process, a round can be dropped wherever it stands."""
+    """For a worker in this process, where an interrupted round can simply be dropped."""
 
     @contextmanager
-    def _guard(self) -> Iterator[None]:
+    def _handling_interrupts(self) -> Iterator[None]:
         try:
             yield
         except KeyboardInterrupt:
             assert isinstance(self.transport, LocalTransport)
             self.transport.clear()
-            self.relink(self.transport, self.ranks)
-            self.spoil()
+            self.reconnect(self.transport, self.ranks)
+            self.mark_failed()
             raise

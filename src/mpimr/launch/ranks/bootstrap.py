@@ -65,7 +65,9 @@ def pools_for(world: World, settings: Settings) -> AbstractContextManager["Pools
     """Return a context with the RMA windows of the run's share scheme, or with ``None`` if it has none."""
     if settings.share is None:
         return nullcontext()
-    return world.pools(settings.share, settings.pool_size, usable_memory())
+    from mpimr.rma.pools import open_pools
+
+    return open_pools(world.comm, settings.share, settings.pool_size, usable_memory())
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""One run on ranks that exist: rank 0 calls ``main``, and the others serve until it returns."""
+"""Rank 0's part in a run: it builds the ``Driver``, calls ``main``, and stops the workers."""
 
 import os
 import signal
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from mpimr._errors import InputError, LaunchError, RankLostError, Suspended, TaskError
 from mpimr._tracebacks import tidy
-from mpimr.api.driver import Driver
+from mpimr.api.driver import Driver, run_state_of
+from mpimr.api.run_state import RunState
 from mpimr.comm.local import LocalTransport
 from mpimr.comm.world import World
 from mpimr.driver.dispatcher import Dispatcher
@@ -29,31 +30,36 @@ from mpimr.launch.ranks.worker_main import serve
 from mpimr.launch.settings import Settings
 from mpimr.launch.supervision.exit_cleanup import ExitCleanup
 from mpimr.launch.supervision.processes import handling
-from mpimr.worker.event_loop import Worker
+from mpimr.ops.base import operation_workers
+from mpimr.worker.event_loop import EventLoop
+from mpimr.worker.state import WorkerState
 
 if TYPE_CHECKING:
     from mpimr.rma.pools import Pools
 
 
-def local_rounds(settings: Settings, kind: type[Dispatcher] = Dispatcher) -> Dispatcher:
-    """With the only worker in this process."""
+def in_process_dispatcher(settings: Settings, kind: type[Dispatcher] = Dispatcher) -> Dispatcher:
+    """Return a dispatcher whose only worker is in this process."""
     transport = LocalTransport()
-    transport.handler = Worker(transport, shuffle_memory(1), settings.threads).handle
-    rounds = kind(transport, in_process=True, reproducible=settings.reproducible)
-    transport.listener = rounds.collect
-    return rounds
+    worker = EventLoop(WorkerState(transport, shuffle_memory(1), settings.threads), operation_workers())
+    dispatcher = kind(transport, in_process=True, reproducible=settings.reproducible)
+    transport.run_worker = lambda: worker.handle(*transport.receive_command())
+    transport.notify_driver = dispatcher.receive_events
+    return dispatcher
 
 
 def run_in_process(job: Job[Result]) -> Result:
-    rounds = local_rounds(job.settings)
-    with ExitCleanup() as leftovers, one_thread() if rounds.reproducible else nullcontext():
+    dispatcher = in_process_dispatcher(job.settings)
+    with (
+        closing(dispatcher),
+        ExitCleanup() as cleanup,
+        one_thread() if dispatcher.reproducible else nullcontext(),
+    ):
         try:
-            return _call_main(job, Driver(rounds, 0, job.quiet, job.terminal_columns, job.settings.memory))
+            return _call_main(job, RunState(dispatcher, job.quiet, job.terminal_columns, job.settings.memory))
         except BaseException as error:
-            leftovers.clear_if_fatal(error)
+            cleanup.clear_if_fatal(error)
             raise
-        finally:
-            rounds.close()
 
 
 def run_on_ranks(
@@ -69,62 +75,64 @@ def run_on_ranks(
         return None
     try:
         with (
-            entering_run(world, job.settings) as (settings, leftovers, _),
+            entering_run(world, job.settings) as (settings, cleanup, _),
             pools_for(world, settings) as pools,
         ):
-            return _lead(job, world, pools, leftovers, abort)
+            return _drive(job, world, pools, cleanup, abort)
     except Exception as error:
         if world.is_loss(error):
             raise RankLostError("a rank has died") from None
         raise
 
 
-def _lead(
-    job: Job[Result],
-    world: World,
-    pools: "Pools | None",
-    leftovers: ExitCleanup,
-    abort: Abort | None,
+def _drive(
+    job: Job[Result], world: World, pools: "Pools | None", cleanup: ExitCleanup, abort: Abort | None
 ) -> Result:
-    settings, end_all = job.settings, abort or partial(abort_by_mpi, world)
-    rounds = Dispatcher(
-        transport := world.driver_transport(pools), in_process=False, reproducible=settings.reproducible
-    )
-    if pools is not None:
-        from mpimr.rma.input_server import WindowInputServer
-
-        rounds.supply = WindowInputServer(rounds, transport, pools)
-    driver = Driver(rounds, rounds.workers, job.quiet, job.terminal_columns, settings.memory)
-    if (
-        settings.fault_tolerant
-        and abort is None
-        and not can_recover_in_place(settings)
-        and "SLURM_JOB_ID" not in os.environ
-    ):
-        driver.note("warning: these ranks cannot outlive each other; after a loss, run the command again")
-    with Watchdog(world, rounds, settings.round_timeout, can_recover_in_place(settings), end_all) as watchdog:
-        driver._survival.crew = watchdog if watchdog.surviving else None
+    """``abort`` ends all ranks where mpimr has started them. Under the user's own launcher it is ``None``."""
+    settings, end_all_ranks = job.settings, abort or partial(abort_by_mpi, world)
+    dispatcher, recovers = _mpi_dispatcher(world, settings, pools), can_recover_in_place(settings)
+    run = RunState(dispatcher, job.quiet, job.terminal_columns, settings.memory)
+    if settings.fault_tolerant and abort is None and not recovers and "SLURM_JOB_ID" not in os.environ:
+        run.reporter.warn("these ranks cannot outlive each other; after a loss, run the command again")
+    with Watchdog(world, dispatcher, settings.round_timeout, recovers, end_all_ranks) as watchdog:
         try:
-            with handling(signal.SIGINT, rounds.interrupt), handling(signal.SIGTERM, terminate):
-                result = _call_main(job, driver)
+            with handling(signal.SIGINT, dispatcher.interrupt), handling(signal.SIGTERM, terminate):
+                if recovers:
+                    run.faults.enable(watchdog)
+                result = _call_main(job, run)
                 while not watchdog.stop():  # main caught a failure, and another task of that round goes on
-                    if rounds.torn:
+                    if dispatcher.in_round:
                         raise LaunchError("main returned, but an exception had cut off one of its rounds")
-                    driver.note("waiting for a task of a failed round to end")
+                    run.reporter.note("waiting for a task of a failed round to end")
         except BaseException as error:
             if isinstance(error, Terminated) or not watchdog.stop():
-                end_all(world.as_rank_loss(error))
+                end_all_ranks(world.as_rank_loss(error))
             if abort is None:
-                leftovers.clear_if_fatal(error)
+                cleanup.clear_if_fatal(error)
             else:  # this rank is mpimr's own, and about to end
-                leftovers.clear()
+                cleanup.clear()
             raise
     return result
 
 
-def _call_main(job: Job[Result], driver: Driver) -> Result:
+def _mpi_dispatcher(world: World, settings: Settings, pools: "Pools | None") -> Dispatcher:
+    if pools is None:
+        return Dispatcher(world.driver_transport(), in_process=False, reproducible=settings.reproducible)
+    from mpimr.rma.input_server import WindowInputServer
+    from mpimr.rma.transport import RmaDriver
+
+    transport = RmaDriver(world.comm, world.new_communicators(), pools)
+    dispatcher = Dispatcher(
+        transport, in_process=False, reproducible=settings.reproducible, recorder=pools.recorder
+    )
+    dispatcher.input_server = WindowInputServer(dispatcher, pools)
+    return dispatcher
+
+
+def _call_main(job: Job[Result], run: RunState) -> Result:
+    driver = Driver(run)
     try:
-        with traced(job.settings.trace, driver), _journaling(job, driver):
+        with traced(run, job.settings.trace), _checkpointing(job, driver):
             result = job.main(driver)
     except (TaskError, InputError) as error:
         error.__traceback__ = tidy(error.__traceback__)
@@ -136,44 +144,40 @@ def _call_main(job: Job[Result], driver: Driver) -> Result:
         if isinstance(error.code, int) and not isinstance(error, Terminated | Suspended):
             traceback.print_exception(error)  # Python would exit without a word
         raise
-    driver._conclude()
+    run.finish()
     return result
 
 
-def traced(path: str | None, driver: Driver) -> AbstractContextManager[None]:
+def traced(run: RunState, path: str | None) -> AbstractContextManager[None]:
     if path is None:
         return nullcontext()
-    from mpimr.trace.report import tracing_to
+    from mpimr.api.tracing import tracing_to_file
 
-    return tracing_to(path, driver)
+    return tracing_to_file(run, path)
 
 
 @contextmanager
-def _journaling(job: Job[Any], driver: Driver) -> Iterator[None]:
+def _checkpointing(job: Job[Any], driver: Driver) -> Iterator[None]:
     """Keep checkpoints, if they are wanted. The signal USR1 then saves one, and ends the run."""
-    settings = job.settings
-    if (folder := settings.checkpoint or job.private_checkpoint) is None:
+    settings, run = job.settings, run_state_of(driver)
+    if (directory := settings.checkpoint or job.private_checkpoint) is None:
         yield
         return
-    from mpimr.api.saved_data import DriverAccess
+    from mpimr.api.checkpointing import DriverAccess
     from mpimr.checkpoint.manager import CheckpointManager, CheckpointSettings
 
-    driver._journal = journal = CheckpointManager(
-        DriverAccess(driver), CheckpointSettings(folder, settings.checkpoint_every, not settings.checkpoint)
-    )
+    saving = CheckpointSettings(directory, settings.checkpoint_every, is_temporary=not settings.checkpoint)
+    run.checkpoints = checkpoints = CheckpointManager(DriverAccess(driver), saving)
 
-    def warn(*_: object) -> None:
-        if not journal.request_stop():
-            driver._rounds.interrupt()
+    def save_and_stop(*_: object) -> None:
+        if not checkpoints.request_stop():
+            run.dispatcher.interrupt()
 
     try:
-        with (
-            closing(journal),
-            handling(signal.SIGUSR1, warn),
-        ):
+        with closing(checkpoints), handling(signal.SIGUSR1, save_and_stop):
             yield
     except (KeyboardInterrupt, Suspended):
-        if not journal.stop_requested:
+        if not checkpoints.stop_requested:
             raise
-        driver.note(f"stopping on a warning signal; the same command will go on from {folder}")
+        driver.note(f"stopping on a warning signal; the same command will go on from {directory}")
         raise Suspended from None

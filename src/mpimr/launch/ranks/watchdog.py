@@ -82,7 +82,7 @@ class Watchdog:
         timeout = self._round_timeout
         last_round, round_start = None, monotonic()
         while not self._closed.wait(min(timeout / 10, 1)):
-            current_round = self._dispatcher.current()
+            current_round = self._dispatcher.current_round()
             if current_round is None or current_round != last_round:
                 last_round, round_start = current_round, monotonic()
             if monotonic() > self._shrink_deadline:
@@ -93,5 +93,5 @@ class Watchdog:
     def _time_out(self, reason: str) -> None:
         self._timeout_error = error = RankLostError(reason)
         # The round may yet finish, since the launcher wakes a stopped worker as it ends the ranks.
-        self._dispatcher.condemn(error)
+        self._dispatcher.abort(error)
         self._abort(error)

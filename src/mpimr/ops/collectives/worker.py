@@ -1,146 +1,168 @@
-"""A worker's variables, and the exchanges that make new ones from the results of its tasks."""
+"""A worker's variables, and the exchanges that make new ones from the arrays that its tasks return."""
 
 import threading
-import weakref
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpimr._errors import InputError
-from mpimr.comm.transport import Message
-from mpimr.ops.fold.schema import SUM, carrier
-from mpimr.serialize.payload import NUMBER_CODES, Payload, deserialize
+from mpimr.ops.collectives.messages import (
+    Allgather,
+    Allreduce,
+    FetchTaskArrays,
+    FetchVariable,
+    StoreVariable,
+    VariableMade,
+)
+from mpimr.ops.fold.accumulator import wide_dtype
+from mpimr.ops.reductions import SUM
+from mpimr.protocol import PartitionValues, Reply
+from mpimr.serialize.payload import DTYPE_CODES, Payload, deserialize, serialize_result
+from mpimr.worker.operation import OperationWorker, first_reply, handles
 from mpimr.worker.partition import read_only
-from mpimr.worker.state import WorkerState, serialize_result
+from mpimr.worker.state import WorkerState
 from mpimr.worker.task import task
 
-_MOST_AXES = 8
-_FORM = 2 + _MOST_AXES  # numbers that describe an array: its type, its axes, and their lengths
+ALLGATHER_MISMATCH = "allgather needs rows of the same shape and type from every partition"
+_ALLREDUCE_MISMATCH = "allreduce needs the same shape and type from every partition"
+
+_MAX_AXES = 8
+_DESCRIPTION_LENGTH = 2 + _MAX_AXES  # an array is described by its dtype's code, its axes, and their lengths
 _LOWEST = np.iinfo(np.int64).min
 
+ArrayType = tuple[np.dtype[Any], tuple[int, ...]]  # a dtype and a shape
 
-class VariableStore:
-    # That of the worker that is at work, as a process may have several. Tasks and pickles reach it by name.
-    current: ClassVar["weakref.ref[VariableStore]"]
 
-    def __init__(self, desk: WorkerState) -> None:
-        VariableStore.current = self.itself = weakref.ref(self)
-        self._desk = desk
+class VariableStore(OperationWorker):
+    """Holds the worker's variables, and the arrays of its tasks until they are exchanged."""
+
+    def __init__(self, state: WorkerState) -> None:
+        super().__init__(state)
         self._lock = threading.Lock()
         self.variables: dict[int, NDArray[Any]] = {}
-        self.parts: dict[int, NDArray[Any]] = {}  # by partition, until they are exchanged
-        self._sum: tuple[np.dtype[Any], NDArray[Any]] | None = None
+        self.reset()
 
-    def clear(self) -> None:
-        self.parts, self._sum = {}, None
+    def reset(self) -> None:
+        self.task_arrays: dict[int, NDArray[Any]] = {}  # for allgather, by partition
+        self._sum: NDArray[Any] | None = None  # for allreduce, in 64 bits
+        self._sum_types: list[ArrayType] = []  # of its terms, once it has any
 
-    def add(self, part: NDArray[Any]) -> None:
+    def release(self, ids: list[int]) -> None:
+        for variable in ids:
+            self.variables.pop(variable, None)
+
+    def add_to_sum(self, array: NDArray[Any]) -> None:
         with self._lock:
             if self._sum is None:
-                self._sum = part.dtype, np.array(part, carrier(part.dtype, SUM), order="C")
-            elif (part.dtype, part.shape) != (self._sum[0], self._sum[1].shape):
-                raise _unlike("allreduce", "the same shape and type")
+                self._sum = np.array(array, wide_dtype(array.dtype, SUM), order="C")
+                self._sum_types = [(array.dtype, array.shape)]
+            elif (array.dtype, array.shape) not in self._sum_types:
+                raise InputError(_ALLREDUCE_MISMATCH)
             else:
-                np.add(self._sum[1], part, out=self._sum[1])
+                np.add(self._sum, array, out=self._sum)
 
-    def hold(self, payloads: list[Payload], number: int) -> Message:
-        self.variables[number] = deserialize(payloads[0])
-        return None, []
+    @handles(StoreVariable, merge=first_reply)
+    def store_variable(self, command: StoreVariable, payloads: list[Payload]) -> Reply:
+        self.variables[command.variable] = deserialize(*payloads)
+        return Reply()
 
-    def show(self, _: list[Payload], number: int) -> Message:
-        return None, [] if self._desk.transport.rank > 1 else [serialize_result(self.variables[number])]
+    @handles(FetchVariable)
+    def fetch_variable(self, command: FetchVariable, _: list[Payload]) -> Reply:
+        is_first = self.state.transport.worker == 0
+        return Reply(payloads=[serialize_result(self.variables[command.variable])] if is_first else [])
 
-    def hand_over(self, _: list[Payload]) -> Message:
-        parts, self.parts = self.parts, {}
-        return list(parts), list(map(serialize_result, parts.values()))
+    @handles(FetchTaskArrays)
+    def fetch_task_arrays(self, command: FetchTaskArrays, _: list[Payload]) -> PartitionValues:
+        arrays, self.task_arrays = self.task_arrays, {}
+        return PartitionValues(list(arrays), payloads=list(map(serialize_result, arrays.values())))
 
-    def allreduce(self, _: list[Payload], number: int) -> Message:
-        own, self._sum = self._sum, None
-        forms = [] if own is None else [(own[0], own[1].shape)]
-        dtype, shape = self._agree(
-            "allreduce", "the same shape and type", forms, np.zeros(2 * _FORM, np.int64)
+    @handles(Allreduce, merge=first_reply)
+    def allreduce(self, command: Allreduce, _: list[Payload]) -> VariableMade:
+        local_sum, types = self._sum, self._sum_types
+        self.reset()
+        (dtype, shape), _none = self._negotiate(types, np.empty(0, np.int64), _ALLREDUCE_MISMATCH)
+        wide = np.zeros(shape, wide_dtype(dtype, SUM)) if local_sum is None else local_sum
+        sent = wide.astype(dtype if dtype.char in "fdFD" else wide.dtype, copy=False)  # MPI lacks float16
+        total = self.state.transport.collectives.allreduce_sum(sent.ravel()).reshape(shape)
+        return self._keep(command.variable, total.astype(dtype) if dtype.char == "e" else total)
+
+    @handles(Allgather, merge=first_reply)
+    def allgather(self, command: Allgather, _: list[Payload]) -> VariableMade:
+        transport, arrays, self.task_arrays = self.state.transport, self.task_arrays, {}
+        placement = np.zeros((2, command.partitions), np.int64)  # the rows and the owner of each partition
+        placement[:, list(arrays)] = (
+            [len(array) for array in arrays.values()],
+            [transport.worker] * len(arrays),
         )
-        wide = np.zeros(shape, carrier(dtype, SUM)) if own is None else own[1]
-        narrow = wide.astype(dtype if dtype.char in "fdFD" else wide.dtype, copy=False)
-        total = self._desk.transport.collectives.total(narrow.ravel()).reshape(shape)
-        return self._keep(number, total.astype(dtype) if dtype.char == "e" else total)
+        types = list({(array.dtype, array.shape[1:]) for array in arrays.values()})
+        (dtype, row_shape), (rows, owners) = self._negotiate(types, placement, ALLGATHER_MISMATCH)
+        pieces = {index: array.ravel().view(np.uint8) for index, array in arrays.items()}
+        sizes = rows * dtype.itemsize * int(np.prod(row_shape))
+        whole = transport.collectives.allgatherv(pieces, sizes.tolist(), owners.tolist())
+        return self._keep(command.variable, whole.view(dtype).reshape(int(rows.sum()), *row_shape))
 
-    def allgather(self, _: list[Payload], number: int, count: int) -> Message:
-        transport, parts, self.parts = self._desk.transport, self.parts, {}
-        facts = np.zeros(2 * _FORM + 2 * count, np.int64)
-        rows, owners = facts[2 * _FORM :].reshape(2, count)
-        rows[list(parts)], owners[list(parts)] = list(map(len, parts.values())), max(transport.rank - 1, 0)
-        forms = list({(part.dtype, part.shape[1:]) for part in parts.values()})
-        dtype, shape = self._agree("allgather", "rows of the same shape and type", forms, facts)
-        own = {index: part.ravel().view(np.uint8) for index, part in parts.items()}
-        sizes = rows * dtype.itemsize * int(np.prod(shape))
-        whole = transport.collectives.joined(own, sizes.tolist(), owners.tolist())
-        return self._keep(number, whole.view(dtype).reshape(int(rows.sum()), *shape))
+    def _negotiate(
+        self, types: list[ArrayType], extra: NDArray[np.int64], mismatch: str
+    ) -> tuple[ArrayType, NDArray[np.int64]]:
+        """Return the one type that all workers' arrays have, and the maximum of ``extra`` over the workers.
 
-    def _agree(
-        self, name: str, rule: str, forms: list[Any], facts: NDArray[np.int64]
-    ) -> tuple[np.dtype[Any], tuple[int, ...]]:
-        """Find the least and the greatest of each number of the forms, so that all workers decide alike."""
-        highest, lowest = facts[: 2 * _FORM].reshape(2, -1)
-        facts[: 2 * _FORM] = _LOWEST
-        for dtype, shape in forms:
-            own = np.array([ord(NUMBER_CODES[dtype]), len(shape), *shape, *[0] * (_MOST_AXES - len(shape))])
-            np.maximum(highest, own, out=highest)
-            np.maximum(lowest, -own, out=lowest)
-        self._desk.transport.collectives.maximum(facts)
-        code, axes, *lengths = numbers = highest.tolist()
-        if numbers != (-lowest).tolist():
-            raise _unlike(name, rule)
-        return np.dtype(chr(code)), tuple(lengths[:axes])
+        A single allreduce finds the greatest and the least of each number that describes a type. If they
+        differ, every worker raises, and none starts the exchange.
+        """
+        values = np.concatenate([np.full(2 * _DESCRIPTION_LENGTH, _LOWEST), extra.ravel()])
+        greatest, negated_least = values[: 2 * _DESCRIPTION_LENGTH].reshape(2, -1)
+        for dtype, shape in types:
+            padding = [0] * (_MAX_AXES - len(shape))
+            description = np.array([ord(DTYPE_CODES[dtype]), len(shape), *shape, *padding])
+            np.maximum(greatest, description, out=greatest)
+            np.maximum(negated_least, -description, out=negated_least)
+        self.state.transport.collectives.allreduce_max(values)
+        if (greatest != -negated_least).any():
+            raise InputError(mismatch)
+        code, axes, *lengths = greatest.tolist()
+        return (np.dtype(chr(code)), tuple(lengths[:axes])), values[2 * _DESCRIPTION_LENGTH :].reshape(
+            extra.shape
+        )
 
-    def _keep(self, number: int, array: NDArray[Any]) -> Message:
-        self.variables[number] = read_only(array)
-        if self._desk.recorder is not None:
-            self._desk.recorder.exchanged()
-            self._desk.recorder.volume = array.nbytes
-        return (array.shape, array.dtype.char), []
+    def _keep(self, variable: int, array: NDArray[Any]) -> VariableMade:
+        self.variables[variable] = read_only(array)
+        self.state.recorder.exchange_ended()
+        self.state.recorder.volume = array.nbytes
+        return VariableMade(array.shape, array.dtype)
 
 
-def variable(number: int) -> NDArray[Any]:
+def variable_array(variable: int) -> NDArray[Any]:
     """What a ``Variable`` in a broadcast value is unpickled as."""
-    return _own().variables[number]
+    return VariableStore.current().variables[variable]
 
 
-def keeping_rows(fn: Callable[..., Any], *arguments: Any) -> Any:
-    """Make a task of ``allgather`` one of a fold: its array stays here, and its summary is the result."""
-    rows, summary = split("allgather", fn, *arguments)
+def run_allgather_task(fn: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a task of ``allgather`` within a fold: its array stays here, and its summary is the result."""
+    rows, summary = array_and_summary("allgather", fn, *arguments)
     if not rows.ndim:
         raise TypeError("allgather joins rows, but the array has no axis")
-    _own().parts[task().index] = rows.copy() if rows.flags.writeable else rows  # it may be used again
+    # A writable array may be the task's scratch, which the next task fills again.
+    VariableStore.current().task_arrays[task().index] = rows.copy() if rows.flags.writeable else rows
     return summary
 
 
-def keeping_sum(fn: Callable[..., Any], *arguments: Any) -> Any:
-    """The same for ``allreduce``."""
-    part, summary = split("allreduce", fn, *arguments)
-    _own().add(part)
+def run_allreduce_task(fn: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a task of ``allreduce`` likewise."""
+    array, summary = array_and_summary("allreduce", fn, *arguments)
+    VariableStore.current().add_to_sum(array)
     return summary
 
 
-def split(name: str, fn: Callable[..., Any], *arguments: Any) -> tuple[NDArray[Any], Any]:
+def array_and_summary(operation: str, fn: Callable[..., Any], *arguments: Any) -> tuple[NDArray[Any], Any]:
+    """Call the user's function, and check that it returns an array, or an array and a summary."""
     result = fn(*arguments)
     array, summary = result if type(result) is tuple and len(result) == 2 else (result, None)
-    if not (isinstance(array, np.ndarray) and array.dtype in NUMBER_CODES and array.ndim <= _MOST_AXES):
+    if not (isinstance(array, np.ndarray) and array.dtype in DTYPE_CODES and array.ndim <= _MAX_AXES):
         found = f"{array.dtype} {array.shape}" if isinstance(array, np.ndarray) else type(array).__name__
         raise TypeError(
-            f"a task of {name} returns an array of numbers with at most {_MOST_AXES} axes, or a pair of one "
-            f"and a summary, not {found}"
+            f"a task of {operation} returns an array of numbers with at most {_MAX_AXES} axes, or a pair of "
+            f"one and a summary, not {found}"
         )
     return np.asarray(array), summary
-
-
-def _own() -> VariableStore:
-    keeper = VariableStore.current()
-    assert keeper is not None
-    return keeper
-
-
-def _unlike(name: str, rule: str) -> InputError:
-    return InputError(f"{name} needs {rule} from every partition")

@@ -1,4 +1,4 @@
-"""Laying a result of mixed types and the round's status into one buffer, for one ``Reduce``.
+"""Packing a result of mixed types, and the round's status, into the one buffer that MPI reduces.
 
 MPI reduces one type at a time, so every value is carried without loss in a common one:
 
@@ -18,10 +18,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpimr.ops.fold.schema import MIN, SUM, Leaf, Op, Schema, carrier, cast, is_python, leaves_of, rebuild
+from mpimr.ops.fold.accumulator import cast, wide_dtype
+from mpimr.ops.fold.schema import Leaf, Schema, is_leaf, is_python_scalar, leaves_of, unflatten
+from mpimr.ops.reductions import MIN, SUM, Op
+from mpimr.protocol import FAILED_SLOT
 
-# The status slots, positive after the reduction if any worker set them.
-FAILED, CHANGED = 0, 1
+# The buffer starts with two status elements. This one is positive if any worker's result has a new schema.
+CHANGED_SLOT = FAILED_SLOT + 1
 _STATUS_SLOTS = 2
 
 _LOWEST, _HIGHEST = np.int64(-(2**63)), np.int64(2**63 - 1)
@@ -38,10 +41,10 @@ class _Slot(ABC):
         self.span = slice(start, self.stop)
 
     @abstractmethod
-    def put(self, dense: NDArray[Any], total: Any) -> None: ...
+    def put(self, buffer: NDArray[Any], total: Any) -> None: ...
 
     @abstractmethod
-    def get(self, dense: NDArray[Any]) -> Any: ...
+    def get(self, buffer: NDArray[Any]) -> Any: ...
 
     def restore(self, values: NDArray[Any]) -> Any:
         if self.shape is None:
@@ -50,61 +53,71 @@ class _Slot(ABC):
 
 
 class _RealSum(_Slot):
-    def put(self, dense: NDArray[Any], total: Any) -> None:
-        dense[self.span] = total.ravel() if type(total) is np.ndarray else total
+    """A sum of floats."""
 
-    def get(self, dense: NDArray[Any]) -> Any:
-        return self.restore(dense[self.span])
+    def put(self, buffer: NDArray[Any], total: Any) -> None:
+        buffer[self.span] = total.ravel() if type(total) is np.ndarray else total
+
+    def get(self, buffer: NDArray[Any]) -> Any:
+        return self.restore(buffer[self.span])
 
 
 class _Float64ArraySum(_RealSum):
-    """The commonest leaf, which can be summed where it lies."""
+    """The commonest leaf, a float64 array, which can be summed in the buffer itself."""
 
-    def get(self, dense: NDArray[Any]) -> Any:
-        return np.ndarray(self.shape or (), self.wide, dense, 8 * self.span.start)
+    def get(self, buffer: NDArray[Any]) -> Any:
+        return np.ndarray(self.shape or (), self.wide, buffer, 8 * self.span.start)
 
 
 class _ComplexSum(_Slot):
-    def put(self, dense: NDArray[Any], total: Any) -> None:
-        dense[self.span].view(self.wide)[:] = np.ravel(total)
+    """A sum of complex numbers, as pairs of floats."""
 
-    def get(self, dense: NDArray[Any]) -> Any:
-        return self.restore(dense[self.span].view(self.wide))
+    def put(self, buffer: NDArray[Any], total: Any) -> None:
+        buffer[self.span].view(self.wide)[:] = np.ravel(total)
+
+    def get(self, buffer: NDArray[Any]) -> Any:
+        return self.restore(buffer[self.span].view(self.wide))
 
 
 class _PythonIntegerSum(_Slot):
-    def put(self, dense: NDArray[Any], total: Any) -> None:
+    """An exact sum of Python integers, as a high and a low half."""
+
+    def put(self, buffer: NDArray[Any], total: Any) -> None:
         if abs(total) >= 2**64:
             raise OverflowError("the sum does not fit in 64 bits; fold with op=operator.add instead")
-        dense[self.span] = divmod(total, 2**32)
+        buffer[self.span] = divmod(total, 2**32)
 
-    def get(self, dense: NDArray[Any]) -> Any:
-        high, low = dense[self.span].tolist()
+    def get(self, buffer: NDArray[Any]) -> Any:
+        high, low = buffer[self.span].tolist()
         return (int(high) << 32) + int(low)
 
 
 class _IntegerSum(_Slot):
-    def put(self, dense: NDArray[Any], total: Any) -> None:
-        dense[self.span] = cast(total, self.wide).ravel().view(np.uint32)
+    """A sum of NumPy integers, each as two 32-bit halves."""
 
-    def get(self, dense: NDArray[Any]) -> Any:
+    def put(self, buffer: NDArray[Any], total: Any) -> None:
+        buffer[self.span] = cast(total, self.wide).ravel().view(np.uint32)
+
+    def get(self, buffer: NDArray[Any]) -> Any:
         # Unsigned arithmetic wraps as two's complement does, so it serves negative numbers too.
-        values = dense[self.span].astype(np.uint64).reshape(-1, 2).dot(_PLACE_VALUES).view(self.wide)
+        values = buffer[self.span].astype(np.uint64).reshape(-1, 2).dot(_PLACE_VALUES).view(self.wide)
         return values[0] if self.shape is None else values.reshape(self.shape)
 
 
 class _Maximum(_Slot):
+    """A maximum, as int64 keys that sort as the values do."""
+
     flip = np.int64(0)
 
-    def put(self, dense: NDArray[Any], total: Any) -> None:
+    def put(self, buffer: NDArray[Any], total: Any) -> None:
         values = cast(total, self.wide).ravel()
-        keys = dense[self.span]
+        keys = buffer[self.span]
         keys[:] = self._reorder(values.view(np.int64)) ^ self.flip
         if self.wide.kind == "f":
             keys[np.isnan(values)] = _HIGHEST
 
-    def get(self, dense: NDArray[Any]) -> Any:
-        return self.restore(self._reorder(dense[self.span] ^ self.flip).view(self.wide))
+    def get(self, buffer: NDArray[Any]) -> Any:
+        return self.restore(self._reorder(buffer[self.span] ^ self.flip).view(self.wide))
 
     def _reorder(self, bits: NDArray[np.int64]) -> NDArray[np.int64]:
         """Map bit patterns to integers in the order of their values, and back: its own inverse."""
@@ -114,64 +127,72 @@ class _Maximum(_Slot):
 
 
 class _Minimum(_Maximum):
+    """A minimum, as the maximum of inverted keys."""
+
     flip = np.int64(-1)
 
 
 def _slot(start: int, leaf: Leaf, op: Op) -> _Slot:
-    wide = carrier(leaf[0], op)
+    kind, shape = leaf
+    wide = wide_dtype(kind, op)
     if op is not SUM:
         return (_Minimum if op is MIN else _Maximum)(start, 1, leaf, wide)
     if wide.kind == "f":
-        in_place = leaf[1] is not None and leaf[0] == wide
+        in_place = shape is not None and kind == wide
         return (_Float64ArraySum if in_place else _RealSum)(start, 1, leaf, wide)
     if wide.kind == "c":
         return _ComplexSum(start, 2, leaf, wide)
-    return (_PythonIntegerSum if is_python(leaf[0]) else _IntegerSum)(start, 2, leaf, wide)
+    return (_PythonIntegerSum if is_python_scalar(kind) else _IntegerSum)(start, 2, leaf, wide)
 
 
-class Layout:
-    """Where each leaf of ``form`` lies in the buffer. With no form, there is only the status."""
+class BufferLayout:
+    """Where each leaf of ``schema`` lies in the buffer. With no schema, there is only the status."""
 
-    def __init__(self, op: Op, form: Schema = None) -> None:
+    def __init__(self, op: Op, schema: Schema = None) -> None:
         self.op = op
-        self._form = form
+        self._schema = schema
         self._slots: list[_Slot] = []
         size = _STATUS_SLOTS
-        for leaf in leaves_of(form):
+        for leaf in leaves_of(schema):
             self._slots.append(_slot(size, leaf, op))
             size = self._slots[-1].stop
-        # Makes a new buffer that leaves the reduction unchanged.
-        self.identity: Callable[[], NDArray[Any]] = (
+        # Returns a buffer filled with the reduction's identity.
+        self.new_buffer: Callable[[], NDArray[Any]] = (
             partial(np.zeros, size) if op is SUM else partial(np.full, size, _LOWEST)
         )
-        bare = form is not None and len(form) == 2
-        self.decode: Callable[[NDArray[Any]], Any] = self._slots[0].get if bare else self._decode_nested
+        single_leaf = is_leaf(schema)
+        self.decode: Callable[[NDArray[Any]], Any] = (
+            self._slots[0].get if single_leaf else self._decode_nested
+        )
 
-    def flag(self, status: int) -> NDArray[Any]:
-        dense = self.identity()
-        dense[status] = 1
-        return dense
+    def status_buffer(self, status: int) -> NDArray[Any]:
+        """Return a buffer that sets one status element, and adds nothing to the result."""
+        buffer = self.new_buffer()
+        buffer[status] = 1
+        return buffer
 
-    def workspace(self, own: Schema) -> tuple[NDArray[Any], list[NDArray[Any] | None]]:
-        """A buffer for ``encode`` to use again and again, for a worker whose results have the form ``own``.
+    def workspace(self, local_schema: Schema) -> tuple[NDArray[Any], list[NDArray[Any] | None]]:
+        """Return a buffer for ``encode`` to reuse in every round, on a worker whose results have that schema.
 
-        With it come its views of the leaves that can be summed where they lie.
+        With it come views of the leaves that can be summed in the buffer itself.
         """
-        dense = self.identity()
-        pairs = zip(self._slots, leaves_of(own), strict=False)  # a worker that holds nothing has no leaves
-        return dense, [
-            slot.get(dense) if type(slot) is _Float64ArraySum and np.dtype(kind).kind == "f" else None
+        buffer = self.new_buffer()
+        pairs = zip(
+            self._slots, leaves_of(local_schema), strict=False
+        )  # a worker that holds nothing has no leaves
+        return buffer, [
+            slot.get(buffer) if type(slot) is _Float64ArraySum and np.dtype(kind).kind == "f" else None
             for slot, (kind, _) in pairs
         ]
 
     def encode(
-        self, totals: list[Any], dense: NDArray[Any], views: list[NDArray[Any] | None]
+        self, totals: list[Any], buffer: NDArray[Any], views: list[NDArray[Any] | None]
     ) -> NDArray[Any]:
-        """Lay out a tally's totals in a workspace. A worker that holds nothing has none."""
+        """Write an accumulator's totals into a workspace. A worker that holds nothing has none."""
         for position, total in enumerate(totals):
             if total is not views[position]:
-                self._slots[position].put(dense, total)
-        return dense
+                self._slots[position].put(buffer, total)
+        return buffer
 
-    def _decode_nested(self, dense: NDArray[Any]) -> Any:
-        return rebuild(self._form, iter([slot.get(dense) for slot in self._slots]).__next__)
+    def _decode_nested(self, buffer: NDArray[Any]) -> Any:
+        return unflatten(self._schema, iter([slot.get(buffer) for slot in self._slots]).__next__)

@@ -1,141 +1,139 @@
-"""A worker's side of ``fold``."""
+"""A worker's side of ``fold``. ``messages.py`` describes its rounds."""
 
-from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from mpimr.comm.transport import Message
-from mpimr.ops.fold.layout import CHANGED, FAILED, Layout
-from mpimr.ops.fold.schema import Accumulator, Op, Schema
-from mpimr.ops.fold.tree import Tree, merge_dense
-from mpimr.serialize.payload import Payload, copy_payload, deserialize, deserialize_writable
+from mpimr.ops.fold.accumulator import Accumulator
+from mpimr.ops.fold.layout import CHANGED_SLOT, BufferLayout
+from mpimr.ops.fold.messages import AdoptSchema, DescribeResult, Fold, FoldByMerging, Partials, ResultSchema
+from mpimr.ops.fold.partials import PartialResults
+from mpimr.ops.fold.schema import Schema
+from mpimr.ops.reductions import SUM, Op
+from mpimr.protocol import FAILED_SLOT
+from mpimr.serialize.payload import Payload, copy_payload, deserialize, deserialize_writable, serialize_result
+from mpimr.worker.operation import OperationWorker, handles, handles_and_answers
 from mpimr.worker.partition import Partition, map_arrays
-from mpimr.worker.state import LocalPartitions, WorkerState, serialize_result
-from mpimr.worker.task import running
+from mpimr.worker.state import WorkerState
 
 
-class _Agreement(NamedTuple):
-    layout: Layout
-    usual: Schema  # of this worker's own result when the layout was agreed on
+class _Workspace(NamedTuple):
+    """What a worker keeps for one negotiated layout, to reuse in every round."""
+
+    layout: BufferLayout
+    schema: Schema  # of this worker's own total, when the layout was negotiated
     buffer: NDArray[Any]
     views: list[NDArray[Any] | None]
 
 
-_NO_AGREEMENT = {op.value: _Agreement(Layout(op), None, *Layout(op).workspace(None)) for op in Op}
-_SKIPPED = object()
+_STATUS_ONLY = {op.value: _Workspace(BufferLayout(op), None, *BufferLayout(op).workspace(None)) for op in Op}
+_SKIPPED = object()  # the result of a partition without rows
 
 
-class FoldWorker:
-    def __init__(self, desk: WorkerState) -> None:
-        self._desk = desk
-        self._unsent = Accumulator(Op.SUM)  # a result that waits for an agreement
+class FoldWorker(OperationWorker):
+    """Handles the commands of ``fold``."""
 
-    def _feed(
-        self,
-        add: Callable[[Any, int], None],
-        payloads: list[Payload],
-        share: LocalPartitions,
-        fn: int,
-        all_vacant: bool,
-    ) -> None:
-        """Apply a fold's function. A partition without rows adds nothing, unless no partition has any."""
-        shared = (deserialize(payloads[0]),) if payloads else ()
-        get = self._desk.shelf.get
-        if self._desk.team is None:  # as below, but in the fewest steps
-            for partition in self._desk.tasks(share):
-                if all_vacant or not partition.task._vacant:
-                    add(get(fn)(partition.get(), *shared), partition.task.index)
-            return
-        for partition, result in self._folded(payloads, share, fn, all_vacant):
-            if result is not _SKIPPED:
-                add(result, partition.task.index)
+    def __init__(self, state: WorkerState) -> None:
+        super().__init__(state)
+        self._workspaces: dict[int, dict[int, _Workspace]] = defaultdict(dict)  # by data set and layout
+        self._last_total = Accumulator(SUM)  # in case a layout must be negotiated for it
 
-    def _folded(
-        self, payloads: list[Payload], share: LocalPartitions, fn: int, all_vacant: bool
-    ) -> Iterator[tuple[Partition, Any]]:
-        shared, get = [deserialize(payload) for payload in payloads], self._desk.shelf.get
-        return self._desk.run(
-            share, lambda own: get(fn)(own.get(), *shared) if all_vacant or not own.task._vacant else _SKIPPED
+    def release(self, ids: list[int]) -> None:
+        for dataset in ids:
+            self._workspaces.pop(dataset, None)
+
+    @handles_and_answers(Fold)
+    def fold(self, command: Fold, payloads: list[Payload]) -> None:
+        """A worker that fails still takes part in the reduction, so that no rank is left waiting."""
+        state, is_new = self.state, command.layout is None
+        layout, expected, buffer, views = (
+            _STATUS_ONLY[command.op]
+            if command.layout is None
+            else self._workspaces[command.dataset][command.layout]
         )
-
-    def fold(
-        self, payloads: list[Payload], dataset: int, fn: int, all_vacant: bool, op: str, kind: int | None
-    ) -> None:
-        share = self._desk.shares[dataset]
-        layout, usual, buffer, views = _NO_AGREEMENT[op] if kind is None else share.agreements[kind]
-        tally = Accumulator(layout.op, usual, views)
+        total = Accumulator(layout.op, expected, views)
         try:
-            self._feed(tally.add, payloads, share, fn, all_vacant)
-            steady = kind is not None and tally.form == usual
-            buffer = layout.encode(tally.totals, buffer, views) if steady else layout.flag(CHANGED)
-        except BaseException as error:
-            self._desk.report(error)
-            buffer = layout.flag(FAILED)
-        running.task = None
-        self._unsent = tally
-        self._desk.conclude()
-        self._desk.transport.reduce(buffer)
-
-    def describe(self, payloads: list[Payload]) -> Message:
-        return self._unsent.first, [serialize_result(self._unsent.form)]
-
-    def agree(self, payloads: list[Payload], dataset: int, op: str, kind: int) -> None:
-        tally, self._unsent = self._unsent, Accumulator(Op.SUM)
-        layout = Layout(Op(op), deserialize(payloads[0]))
-        buffer, views = layout.workspace(tally.form)
-        self._desk.shares[dataset].agreements[kind] = _Agreement(layout, tally.form, buffer, views)
-        try:
-            layout.encode(tally.totals, buffer, views)
-        except OverflowError as error:
-            self._desk.report(error)
-            buffer = layout.flag(FAILED)
-        self._desk.transport.reduce(buffer)
-
-    def combine(self, payloads: list[Payload], dataset: int, fn: int, all_vacant: bool, op: int) -> Message:
-        first, total = None, None
-
-        def add(result: Any, index: int) -> None:
-            nonlocal first, total
-            if first is None:
-                first, total = (
-                    index,
-                    deserialize_writable(copy_payload(serialize_result(result))),
-                )  # op may change it
+            self._accumulate(total, command, payloads)
+            if is_new or total.schema != expected:
+                buffer = layout.status_buffer(CHANGED_SLOT)
             else:
-                total = self._desk.shelf.get(op)(total, map_arrays(lambda array: array.copy("K"), result))
+                layout.encode(total.totals, buffer, views)
+        except BaseException as error:
+            state.report_failure(error)
+            buffer = layout.status_buffer(FAILED_SLOT)
+        state.end_tasks()
+        self._last_total = total
+        state.transport.reduce(buffer)
 
-        def merge(replies: list[Message]) -> Message:
-            found = sorted((reply for reply in replies if reply[0] is not None), key=lambda reply: reply[0])
-            values = [deserialize_writable(own[0]) for _, own in found]
-            return (
-                (found[0][0], [serialize_result(reduce(self._desk.shelf.get(op), values))])
-                if found
-                else replies[0]
-            )
+    def _accumulate(self, total: Accumulator, command: Fold, payloads: list[Payload]) -> None:
+        state = self.state
+        if state.threads is not None:
+            for partition, result in self._results(command, payloads):
+                if result is not _SKIPPED:
+                    total.add(result, partition.task.index)
+            return
+        # The same in the fewest calls, since this loop is most of an empty round.
+        broadcast, get_function = (deserialize(payloads[0]),) if payloads else (), state.functions.get
+        for partition in state.tasks(state.datasets[command.dataset]):
+            if not (partition.task.is_empty and command.skip_empty):
+                total.add(get_function(command.function)(partition.get(), *broadcast), partition.task.index)
 
-        self._feed(add, payloads, self._desk.shares[dataset], fn, all_vacant)
-        self._desk.merge = merge
-        return first, [serialize_result(total)]
+    @handles(DescribeResult)
+    def describe_result(self, command: DescribeResult, _: list[Payload]) -> ResultSchema:
+        total = self._last_total
+        return ResultSchema(total.first_partition, payloads=[serialize_result(total.schema)])
 
-    def branch(self, payloads: list[Payload], dataset: int, fn: int, all_vacant: bool, op: Any) -> Message:
-        get, plain = self._desk.shelf.get, isinstance(op, str)  # else it is the number of a function
-        op = Op(op) if plain else op
-        joining = partial(merge_dense, op) if plain else lambda a, b: get(op)(a[1], b[1])
-        tree = Tree(joining)
-        for partition, result in self._folded(payloads, self._desk.shares[dataset], fn, all_vacant):
-            index = partition.task.index
+    @handles_and_answers(AdoptSchema)
+    def adopt_schema(self, command: AdoptSchema, payloads: list[Payload]) -> None:
+        total, self._last_total = self._last_total, Accumulator(SUM)
+        layout = BufferLayout(Op(command.op), deserialize(*payloads))
+        buffer, views = layout.workspace(total.schema)
+        self._workspaces[command.dataset][command.layout] = _Workspace(layout, total.schema, buffer, views)
+        try:
+            layout.encode(total.totals, buffer, views)
+        except OverflowError as error:
+            self.state.report_failure(error)
+            buffer = layout.status_buffer(FAILED_SLOT)
+        self.state.transport.reduce(buffer)
+
+    def merge_partials(self, command: FoldByMerging, replies: list[Partials]) -> Partials:
+        partials = self._new_partials(command)
+        partials.add_replies(replies)
+        return partials.as_reply()
+
+    @handles(FoldByMerging, merge=merge_partials)
+    def fold_by_merging(self, command: FoldByMerging, payloads: list[Payload]) -> Partials:
+        partials, is_first = self._new_partials(command), True
+        for partition, result in self._results(command, payloads):
             if result is _SKIPPED:
-                tree.add((0, index), None)
-            elif plain:
-                tree.add_result(op, index, result)
-            else:  # op may change what it is given
-                tree.add((0, index), (index, deserialize_writable(copy_payload(serialize_result(result)))))
-        self._desk.merge = lambda replies: _branches(Tree(joining).grown(replies))
-        return _branches(tree)
+                partials.add_skipped(partition.task.index)
+                continue
+            if isinstance(command.op, int):
+                # The user's op may change its first argument, and may keep parts of its second.
+                if is_first or command.fixed_order:
+                    result = deserialize_writable(copy_payload(serialize_result(result)))
+                else:
+                    result = map_arrays(lambda array: array.copy("K"), result)
+            partials.add_result(partition.task.index, result)
+            is_first = False
+        return partials.as_reply()
 
+    def _new_partials(self, command: FoldByMerging) -> PartialResults:
+        op = command.op
+        if isinstance(op, str):
+            return PartialResults(Op(op), command.fixed_order)
+        return PartialResults(lambda a, b: self.state.functions.get(op)(a, b), command.fixed_order)
 
-def _branches(tree: Tree) -> Message:
-    heads = [(node, total and total[0]) for node, total in tree.nodes.items()]
-    return heads, [serialize_result(total and total[1]) for total in tree.nodes.values()]
+    def _results(
+        self, command: Fold | FoldByMerging, payloads: list[Payload]
+    ) -> Iterator[tuple[Partition, Any]]:
+        state, broadcast = self.state, [deserialize(payload) for payload in payloads]
+
+        def call(partition: Partition) -> Any:
+            if partition.task.is_empty and command.skip_empty:
+                return _SKIPPED
+            return state.functions.get(command.function)(partition.get(), *broadcast)
+
+        return state.run_tasks(state.datasets[command.dataset], call)

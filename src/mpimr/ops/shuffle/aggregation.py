@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from mpimr._runs import run_starts
-from mpimr.ops.fold.schema import MIN, SUM, UFUNCS, Op
+from mpimr.ops.reductions import MIN, SUM, UFUNCS, Op
 from mpimr.ops.shuffle import arrays
-from mpimr.ops.shuffle.arrays import Batch
+from mpimr.ops.shuffle.arrays import ArrayPairs
 
 _ADVICE = "give reduce a function of your own, or None to collect the values"
 
 
 def result_type(op: Op, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Sums are taken in 64 bits."""
+    """Return the type of the totals. Sums are taken in 64 bits."""
     if dtype.kind not in ("biufcm" if op is SUM else "biufmM"):
         raise TypeError(f"{op.name} cannot combine {dtype} values; {_ADVICE}")
     if op is not SUM or dtype.kind == "m":
@@ -25,8 +25,8 @@ def result_type(op: Op, dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.promote_types(dtype, np.float64)
 
 
-def adopt(op: Op, value: Any) -> Any:
-    """A key's first total: a copy, because a task may use its array again."""
+def first_total(op: Op, value: Any) -> Any:
+    """Turn a value into a total. It is a copy, because a task may fill its array again."""
     if type(value) is int or type(value) is float:
         return value
     if isinstance(value, np.ndarray):
@@ -34,7 +34,7 @@ def adopt(op: Op, value: Any) -> Any:
     if isinstance(value, np.generic) and value.dtype.kind in "biufc":
         value = value.item()
     if isinstance(value, tuple):
-        return _like(value, [adopt(op, item) for item in value])
+        return _same_kind_of_tuple(value, [first_total(op, item) for item in value])
     if value is None or isinstance(value, list | set | frozenset) or type(value) is dict:
         raise TypeError(f"{op.name} cannot combine {type(value).__name__} values; {_ADVICE}")
     if op is SUM and isinstance(value, str | bytes):
@@ -43,12 +43,12 @@ def adopt(op: Op, value: Any) -> Any:
 
 
 def merge(op: Op, total: Any, value: Any) -> Any:
-    """Combine two adopted values. Tuples and arrays are combined item by item."""
+    """Combine two results of ``first_total``. Tuples and arrays are combined item by item."""
     if isinstance(total, tuple | np.ndarray) or isinstance(value, tuple | np.ndarray):
-        if _form(total) != _form(value):
-            raise ValueError(f"{op.name} cannot combine {_form(total)} with {_form(value)}")
+        if _describe(total) != _describe(value):
+            raise ValueError(f"{op.name} cannot combine {_describe(total)} with {_describe(value)}")
         if isinstance(total, tuple):
-            return _like(total, [merge(op, a, b) for a, b in zip(total, value, strict=True)])
+            return _same_kind_of_tuple(total, [merge(op, a, b) for a, b in zip(total, value, strict=True)])
         return UFUNCS[op](total, value)
     if op is SUM:
         return total + value
@@ -58,12 +58,12 @@ def merge(op: Op, total: Any, value: Any) -> Any:
 def total_of(op: Op, values: list[Any]) -> Any:
     if op is SUM and {int, float}.issuperset(map(type, values)):
         return sum(values)
-    return reduce(lambda total, value: merge(op, total, value), (adopt(op, value) for value in values))
+    return reduce(lambda total, value: merge(op, total, value), (first_total(op, value) for value in values))
 
 
-def totals_of(op: Op, batch: Batch) -> Batch:
-    """The distinct keys in order, and the total of each."""
-    keys, values = arrays.sort(*batch, stable=False)
+def totals_by_key(op: Op, pairs: ArrayPairs) -> ArrayPairs:
+    """Return the distinct keys in order, and the total of each."""
+    keys, values = arrays.sort(*pairs, stable=False)
     values = values.astype(result_type(op, values.dtype), copy=False)
     firsts = run_starts(keys)
     if len(firsts) == len(keys):
@@ -71,11 +71,11 @@ def totals_of(op: Op, batch: Batch) -> Batch:
     return keys[firsts], UFUNCS[op].reduceat(values, firsts, axis=0)
 
 
-def _like(model: tuple[Any, ...], items: list[Any]) -> Any:
+def _same_kind_of_tuple(model: tuple[Any, ...], items: list[Any]) -> Any:
     return model._make(items) if hasattr(model, "_make") else tuple(items)
 
 
-def _form(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
     return f"an array of shape {value.shape}" if np.ndim(value) else "a number"

@@ -1,4 +1,4 @@
-"""Pairs held as an array of keys and an array of values."""
+"""Pairs that are held as one array of keys and one array of values, which avoids a Python call for each."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpimr._runs import run_starts
-from mpimr.ops.shuffle.keys import ARRAY_KINDS, not_a_number
-from mpimr.worker.partition import ATOMS, map_arrays
+from mpimr.ops.shuffle.keys import ARRAY_KINDS, nan_key_error
+from mpimr.worker.partition import SCALAR_TYPES, map_arrays
 
-Batch = tuple[NDArray[Any], NDArray[Any]]
+ArrayPairs = tuple[NDArray[Any], NDArray[Any]]
 # The type of the keys, that of the values, and the shape of one value.
-Signature = tuple[np.dtype[Any], np.dtype[Any], tuple[int, ...]]
+PairTypes = tuple[np.dtype[Any], np.dtype[Any], tuple[int, ...]]
 
 
-def checked(keys: Any, values: Any) -> Batch:
-    """What a map yielded, as two arrays of one length. One value stands for all the keys."""
+def checked(keys: Any, values: Any) -> ArrayPairs:
+    """Return what a map function yielded as two arrays of one length. A single value stands for all keys."""
     if hasattr(keys, "filled") or hasattr(values, "filled"):
         raise TypeError("a masked array would lose its mask; leave out the masked pairs, or fill them")
     keys = np.asarray(keys)
@@ -34,7 +34,7 @@ def checked(keys: Any, values: Any) -> Batch:
     if len(keys) != len(values):
         raise ValueError(f"the map gave an array of {len(keys)} keys with {len(values)} values")
     if keys.dtype.kind == "f" and np.isnan(keys).any():
-        raise not_a_number("NaN")
+        raise nan_key_error("NaN")
     return keys, values
 
 
@@ -46,23 +46,24 @@ def _from_list(items: list[Any]) -> NDArray[Any]:
 
 
 def copied(value: Any) -> Any:
-    """``value`` with copies of its arrays, which the task may fill again."""
-    if type(value) is tuple and ATOMS.issuperset(map(type, value)):
+    """Return ``value`` with copies of its arrays, since the task may fill those again."""
+    if type(value) is tuple and SCALAR_TYPES.issuperset(map(type, value)):
         return value
     return map_arrays(np.ndarray.copy, value)
 
 
-def travels_whole(keys: NDArray[Any], values: NDArray[Any]) -> bool:
+def can_stay_arrays(keys: NDArray[Any], values: NDArray[Any]) -> bool:
+    """Whether these can be routed and sent as arrays. Others are turned into Python objects."""
     return keys.dtype.kind in ARRAY_KINDS and keys.dtype.char != "g" and not values.dtype.hasobject
 
 
-def signature(keys: NDArray[Any], values: NDArray[Any]) -> Signature:
+def pair_types(keys: NDArray[Any], values: NDArray[Any]) -> PairTypes:
     return keys.dtype, values.dtype, values.shape[1:]
 
 
-def joinable(signatures: Iterable[Signature]) -> bool:
-    """Whether batches can be concatenated without changing a key, or the nature of a value."""
-    keys, values, shapes = map(set, zip(*signatures, strict=True))
+def joinable(types: Iterable[PairTypes]) -> bool:
+    """Whether arrays of these types can be concatenated without changing a key or a value."""
+    keys, values, shapes = map(set, zip(*types, strict=True))
     return len(shapes) == 1 and _alike(keys) and _alike(values)
 
 
@@ -73,12 +74,12 @@ def _alike(dtypes: set[np.dtype[Any]]) -> bool:
     return kinds <= set("biu") and np.result_type(*dtypes).kind in kinds  # int64 with uint64 is a float
 
 
-def join(batches: Sequence[Batch]) -> Batch:
+def join(batches: Sequence[ArrayPairs]) -> ArrayPairs:
     return np.concatenate([keys for keys, _ in batches]), np.concatenate([values for _, values in batches])
 
 
-def sort(keys: NDArray[Any], values: NDArray[Any], stable: bool = True) -> Batch:
-    if not values.size:  # the keys are all there is
+def sort(keys: NDArray[Any], values: NDArray[Any], stable: bool = True) -> ArrayPairs:
+    if not values.size:  # there are no values to keep in step
         return np.sort(keys), values
     bits = len(keys).bit_length()
     if keys.dtype.kind in "iu" and len(keys) and (int(keys.max()) - int(keys.min())) >> (64 - bits) == 0:
@@ -96,14 +97,14 @@ def sort(keys: NDArray[Any], values: NDArray[Any], stable: bool = True) -> Batch
 
 
 def groups(keys: NDArray[Any], values: NDArray[Any]) -> Iterator[tuple[Any, NDArray[Any]]]:
-    """Yield each key of a sorted batch, with its values."""
+    """Yield each key of sorted pairs, with its values."""
     firsts = run_starts(keys)
     for key, (a, b) in zip(keys[firsts].tolist(), pairwise([*firsts.tolist(), len(keys)]), strict=True):
         yield key, values[a:b]
 
 
 def as_list(array: NDArray[Any]) -> list[Any]:
-    """The elements as Python's own values, where those mean the same; rows stay arrays."""
+    """Return the elements as Python's own values, where those mean the same. Rows stay arrays."""
     return array.tolist() if array.ndim == 1 and array.dtype.kind not in "mM" else list(array)
 
 

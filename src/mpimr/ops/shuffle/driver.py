@@ -1,87 +1,160 @@
-"""The driver's part in a shuffle: two rounds, in which it sees sizes and results, but no pair.
+"""The driver's side of ``map_reduce``. ``messages.py`` describes its two rounds."""
 
-First all workers map, and report. Only if all succeeded do they exchange and reduce.
-"""
-
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from mpimr import protocol
-from mpimr._errors import InputError, whole_number
-from mpimr.comm.transport import Message
+from mpimr._errors import InputError, argument
 from mpimr.driver.dispatcher import Dispatcher
-from mpimr.driver.partition_map import NOWHERE, PartitionMap, in_order
-from mpimr.driver.placement import balance, in_runs
-from mpimr.ops.fold.schema import Op
+from mpimr.driver.partition_map import NOWHERE, PartitionMap, in_partition_order
+from mpimr.driver.placement import place_balanced, place_contiguous
+from mpimr.io.reader import check_partitions
+from mpimr.ops.base import DatasetInfo, KeyPartitioning, Transformation
+from mpimr.ops.reductions import Op
 from mpimr.ops.shuffle import results
-from mpimr.ops.shuffle.spec import Spec
-from mpimr.ops.shuffle.worker import summed
-from mpimr.serialize.payload import serialize
-from mpimr.worker.partition import Outline
+from mpimr.ops.shuffle.messages import EmitPairs, PairsReduced, ReducePairs, combine_emitted
+from mpimr.ops.shuffle.program import Program, as_map_function, as_reduce_function
+from mpimr.ops.shuffle.routing import Router
+from mpimr.serialize.functions import Function, FunctionRegistry
+from mpimr.serialize.payload import Payload, copy_payload, serialize
+
+Reduction = Callable[..., Any] | Op | None
 
 
-def count_reducers(asked: int | None, maps: int, configured: int | None) -> int:
-    """By default one for each map, up to 64; past 512 maps, one for every eight.
+@dataclass(frozen=True)
+class Shuffle(Transformation):
+    """One call of ``map_reduce``. Its parents are the data that is mapped, and any data of the reducers."""
 
-    A shuffle handles a segment for each map and reducer, so more would cost more than they balance.
+    map: Function
+    reduce: Function | Op | None
+    combiner: Function | Op | None
+    partitioner: Function | None
+    reducers: int
+    broadcast: list[Payload]
+    scatter: list[Payload] | None
+    as_arrays: bool
+    memory: int | None  # for each worker; None for the worker's default
+
+    def checked(self) -> Self:
+        """Refuse arguments that are not functions, and fill in those that follow from others."""
+        if not (self.partitioner is None or callable(self.partitioner)):
+            raise TypeError(f"partitioner must be a function of (key, partitions), not {self.partitioner!r}")
+        reduce, combiner = (
+            _checked_reduction("reduce", self.reduce),
+            _checked_reduction("combiner", self.combiner),
+        )
+        return replace(
+            self,
+            map=as_map_function(self.map) if isinstance(self.map, Program) else self.map,
+            reduce=reduce,
+            combiner=reduce if combiner is None and isinstance(reduce, Op) else combiner,
+        )
+
+    def snapshot(self, functions: FunctionRegistry) -> Self:
+        """Return a copy for the lineage, which later changes to the caller's values do not reach."""
+        snapshots: dict[str, Any] = {
+            name: functions.snapshot(fn, called_later=name == "partitioner")
+            for name in ("map", "reduce", "combiner", "partitioner")
+            if callable(fn := getattr(self, name))
+        }
+        scatter = None if self.scatter is None else list(map(copy_payload, self.scatter))
+        return replace(self, broadcast=list(map(copy_payload, self.broadcast)), scatter=scatter, **snapshots)
+
+    def gather(self, parents: list[PartitionMap]) -> Any:
+        """Run the shuffle, and return the results of all reducers as one."""
+        reducers = PartitionMap(parents[0].dispatcher)
+        replies, to_all = self._run(reducers, parents, keep=False)
+        reduced = reducers.values(replies)
+        return results.join_arrays(reduced) if self.as_arrays else results.join_dicts(reduced, to_all)
+
+    def compute(
+        self, target: PartitionMap, parents: list[PartitionMap], parent_infos: list[DatasetInfo]
+    ) -> DatasetInfo:
+        mapped, *_ = parent_infos
+        replies, _to_all = self._run(target, parents, keep=True)
+        return DatasetInfo(
+            in_partition_order(reply.summaries for reply in replies),
+            mapped.files,
+            left_out=mapped.left_out,
+            ids=mapped.ids,
+            key_partitioning=KeyPartitioning(self.partitioner),
+            holds_pairs=True,
+        )
+
+    def needs_whole_parent(self, position: int) -> bool:
+        return position == 0
+
+    def recompute(self, target: PartitionMap, parents: list[PartitionMap], indices: set[int]) -> None:
+        self._run(target, parents, keep=True, only=indices)
+
+    def _run(
+        self, target: PartitionMap, parents: list[PartitionMap], keep: bool, only: set[int] | None = None
+    ) -> tuple[list[PairsReduced], set[Any]]:
+        """Run all reducers, or ``only`` some.
+
+        Returns their replies, and the keys that went to every reducer.
+        """
+        mapped, reducer_data = parents[0], parents[1] if len(parents) > 1 else None
+        dispatcher = mapped.dispatcher
+
+        def id_of(fn: Function | Op | None) -> Any:
+            return fn if fn is None or isinstance(fn, Op) else dispatcher.functions.id_of(fn)
+
+        map_id, reduce, combiner, partitioner = map(
+            id_of, (self.map, self.reduce, self.combiner, self.partitioner)
+        )
+        emit = EmitPairs(
+            mapped.id, map_id, combiner, partitioner, self.reducers, self.memory, dispatcher.reproducible
+        )
+        with dispatcher.resetting_on_error():
+            weights, keys = combine_emitted(mapped.ask(emit, self.broadcast, self.scatter))
+            if reducer_data is None:
+                target.owners, data_id = _place_reducers(weights.tolist(), only, dispatcher), None
+            else:
+                target.owners, data_id = list(reducer_data.owners), reducer_data.id
+            command = ReducePairs(reduce, partitioner, data_id, self.as_arrays, target.id if keep else None)
+            return dispatcher.ask(command, [serialize(np.array(target.owners)), serialize(keys)]), keys.to_all
+
+
+def count_reducers(asked: int | None, maps: int, with_data: int | None) -> int:
+    """By default there is one for each map task, up to 64; and past 512 map tasks, one for every eight.
+
+    A shuffle handles a segment for each map task and reducer, so more would cost more than they balance.
+    ``with_data`` is the number of partitions of the reducers' own data, if they have any.
     """
     if asked is None:
-        return configured or min(maps, max(64, maps // 8))
-    asked = whole_number("partitions", asked, 1)
-    if configured not in (None, asked):
-        raise InputError(f"reducers has {configured} partitions, not partitions={asked}")
+        return with_data or min(maps, max(64, maps // 8))
+    asked = check_partitions(asked)
+    if with_data not in (None, asked):
+        raise InputError(f"reducers has {with_data} partitions, not {argument('partitions', asked)}")
     return asked
 
 
-def gather(spec: Spec, parent: PartitionMap, reducers: PartitionMap | None, memory: int | None) -> Any:
-    """Return the result of all reducers."""
-    held = PartitionMap(parent.rounds, -1)
-    replies, to_all = _shuffle(spec, parent, reducers, memory, held, keep_as=None)
-    reduced = held.results(replies)
-    return results.joined(reduced) if spec.as_arrays else results.merged(reduced, to_all)
+def split_by_key(pairs: Mapping[Any, Any], partitioning: KeyPartitioning, count: int) -> list[dict[Any, Any]]:
+    """Divide a dict among a data set's ``count`` partitions, as the shuffle that made it divided keys."""
+    router = Router(count, partitioning.callable_partitioner())
+    parts: list[dict[Any, Any]] = [{} for _ in range(count)]
+    for (key, value), reducer in zip(pairs.items(), router.route(list(pairs)).tolist(), strict=True):
+        parts[reducer][key] = value
+    return parts
 
 
-def keep(
-    spec: Spec,
-    parent: PartitionMap,
-    reducers: PartitionMap | None,
-    memory: int | None,
-    held: PartitionMap,
-    only: set[int] | None = None,
-) -> list[Outline]:
-    """Leave the results with the reducers, or with ``only`` some, as the partitions of ``held``."""
-    replies, _ = _shuffle(spec, parent, reducers, memory, held, held.number, only)
-    return in_order(head for head, _ in replies)
-
-
-def _place(weights: list[int], only: set[int] | None, rounds: Dispatcher) -> list[int]:
+def _place_reducers(weights: list[int], only: set[int] | None, dispatcher: Dispatcher) -> list[int]:
     wanted = range(len(weights)) if only is None else sorted(only)
-    owners = (in_runs if rounds.reproducible else balance)([weights[at] for at in wanted], rounds.workers)
-    by_index = dict(zip(wanted, owners, strict=True))
-    return [by_index.get(at, NOWHERE) for at in range(len(weights))]
+    place = place_contiguous if dispatcher.reproducible else place_balanced
+    owners = dict(zip(wanted, place([weights[index] for index in wanted], dispatcher.workers), strict=True))
+    return [owners.get(index, NOWHERE) for index in range(len(weights))]
 
 
-def _shuffle(
-    spec: Spec,
-    parent: PartitionMap,
-    reducers: PartitionMap | None,
-    memory: int | None,
-    held: PartitionMap,
-    keep_as: int | None,
-    only: set[int] | None = None,
-) -> tuple[list[Message], set[Any]]:
-    rounds = parent.rounds
-    map, reduce, combiner, partitioner = (
-        fn if fn is None or isinstance(fn, Op) else rounds.functions.number(fn)
-        for fn in (spec.map, spec.reduce, spec.combiner, spec.partitioner)
-    )
-    with rounds.or_reset():
-        arguments = map, combiner, partitioner, spec.count, memory, rounds.reproducible
-        weights, to_all, signature = summed(
-            parent.ask(protocol.EMIT, arguments, spec.broadcast, spec.scatter)
+def _checked_reduction(name: str, given: Any) -> Function | Op | None:
+    if given in (sum, min, max):
+        raise TypeError(
+            f"{name} is called with (key, values); for {given.__name__}, use mpimr.{given.__name__.upper()}"
         )
-        held.owners = list(reducers.owners) if reducers else _place(weights.tolist(), only, rounds)
-        payloads = [serialize(np.array(held.owners)), serialize((to_all, signature))]
-        settings = reduce, partitioner, reducers and reducers.number, spec.as_arrays, keep_as
-        return rounds.ask(protocol.REDUCE, settings, payloads), to_all
+    if not (given is None or callable(given) or isinstance(given, Op)):
+        raise TypeError(
+            f"{name} must be a function of (key, values), mpimr.SUM, MIN, MAX or None, not {given!r}"
+        )
+    return as_reduce_function(given) if isinstance(given, Program) else given

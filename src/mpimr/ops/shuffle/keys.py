@@ -19,7 +19,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-# The kinds of arrays that are routed whole. Keys of any other kind go one by one.
+# The kinds of arrays that are routed as arrays. Keys of any other kind become Python objects.
 ARRAY_KINDS = "biufSU"
 
 _MASK = 2**64 - 1
@@ -30,9 +30,28 @@ _ADVICE = "use numbers, text, bytes, None, dates, enums, or tuples of them"
 
 @dataclass(frozen=True, slots=True)
 class ToAll:
-    """``yield ToAll(key), value`` sends a pair to every reducer, which sees it under the plain ``key``.
+    """A key whose pairs go to every reducer: ``yield ToAll(key), value`` in a map function.
 
-    The driver's dict then has, for that key, a list with each reducer's result.
+    Each reducer sees the pairs under the plain key. For that key, the dict that `Dataset.map_reduce` returns
+    has a list with each reducer's result.
+
+    Parameters
+    ----------
+    key : hashable
+        The plain key.
+
+    Raises
+    ------
+    TypeError
+        If the key is of a type that mpimr cannot hash alike on all ranks.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     numbers = mr.cache([1, 2, 3])
+    ...     numbers.map_reduce(lambda n: [(mpimr.ToAll("total"), n)], mpimr.SUM, partitions=2)
+    {'total': [6, 6]}
     """
 
     key: Hashable
@@ -42,7 +61,7 @@ class ToAll:
 
 
 def hash_key(key: Any) -> int:
-    """Return 64 bits. Raises ``TypeError`` or ``ValueError`` if equal keys might not meet."""
+    """Return 64 bits. Raises ``TypeError`` or ``ValueError`` if equal keys might hash differently."""
     return _hasher(type(key))(key) & _MASK  # type: ignore[arg-type]
 
 
@@ -61,7 +80,7 @@ def hash_keys(keys: Sequence[Any]) -> NDArray[np.uint64]:
 
 
 def hash_array(keys: NDArray[Any]) -> NDArray[np.uint64]:
-    """``hash_key`` of each element, in a new array."""
+    """Return ``hash_key`` of each element, in a new array."""
     if keys.dtype.kind in "SU":
         return hash_keys(keys.tolist())
     if keys.dtype.kind != "f":
@@ -73,20 +92,20 @@ def hash_array(keys: NDArray[Any]) -> NDArray[np.uint64]:
 
 
 def ordered(keys: Collection[Any]) -> list[Any]:
-    """Sorted, or if they cannot be, at least in an order that does not depend on the workers."""
+    """Return the keys sorted; or if they cannot be, in an order that does not depend on the workers."""
     try:
         return sorted(sorted(keys, key=hash_key) if frozenset in set(map(type, keys)) else keys)
     except TypeError:
         return sorted(keys, key=hash_key)
 
 
-def not_a_number(key: Any) -> ValueError:
+def nan_key_error(key: Any) -> ValueError:
     return ValueError(f"{key} cannot be a key, because it is not equal to itself; use None in its place")
 
 
 def _number(key: Any) -> int:
     if key != key:
-        raise not_a_number(key)
+        raise nan_key_error(key)
     if key.imag:
         return _tuple((key.real, key.imag))
     real = key.real
@@ -107,19 +126,19 @@ def _text(key: str) -> int:
     return crc32(str.encode(key, errors="surrogatepass"))
 
 
-def _moment(key: datetime.datetime) -> int:
+def _datetime(key: datetime.datetime) -> int:
     if key != key:
-        raise not_a_number(key)
-    return _span(key.replace(tzinfo=None) - _EPOCH - (key.utcoffset() or datetime.timedelta()))
+        raise nan_key_error(key)
+    return _timedelta(key.replace(tzinfo=None) - _EPOCH - (key.utcoffset() or datetime.timedelta()))
 
 
-def _span(key: datetime.timedelta) -> int:
+def _timedelta(key: datetime.timedelta) -> int:
     return key // _MICROSECOND
 
 
 def _numpy_time(key: np.datetime64 | np.timedelta64) -> int:
     if np.isnat(key):
-        raise not_a_number(key)
+        raise nan_key_error(key)
     return int(key.astype(f"{key.dtype.kind}8[us]").astype(np.int64))
 
 
@@ -133,21 +152,21 @@ _HASHERS: list[tuple[Any, Callable[[Any], int]]] = [
     (tuple, _tuple),
     (frozenset, lambda key: sum(_tuple((item,)) for item in key)),
     (Enum, lambda key: _text(str(key.name))),
-    (datetime.datetime, _moment),
-    (datetime.date, lambda key: _span(key - _EPOCH.date())),
-    (datetime.timedelta, _span),
+    (datetime.datetime, _datetime),
+    (datetime.date, lambda key: _timedelta(key - _EPOCH.date())),
+    (datetime.timedelta, _timedelta),
     (uuid.UUID, int),
     (PurePath, lambda key: _text(str(key).lower())),
 ]
-# Whose idea of equality the hashers above are known to follow.
-_TRUSTED = {"builtins", "numpy", "pandas", "fractions", "decimal", "datetime", "uuid", "pathlib"}
+# The modules whose definitions of equality the hashers above are known to follow.
+_TRUSTED_MODULES = {"builtins", "numpy", "pandas", "fractions", "decimal", "datetime", "uuid", "pathlib"}
 
 
 @cache
 def _hasher(kind: type) -> Callable[[Any], int]:
     if kind.__hash__ is not None:
-        judge = next(base for base in kind.__mro__ if "__eq__" in vars(base))
+        defines_eq = next(base for base in kind.__mro__ if "__eq__" in vars(base))
         for base, hasher in _HASHERS:
-            if issubclass(kind, base) and judge.__module__.partition(".")[0] in _TRUSTED:
+            if issubclass(kind, base) and defines_eq.__module__.partition(".")[0] in _TRUSTED_MODULES:
                 return hasher
     raise TypeError(f"a {kind.__name__} cannot be a key, because equal ones might not meet; {_ADVICE}")

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Number
 from typing import Any
@@ -20,16 +20,36 @@ _REPORTED_CHARACTERS = 2000  # from the end of standard error
 
 
 class Program:
-    """A command that is run, without a shell, in place of a map or a reduce function.
+    """An external program, to run in place of a map or a reduce function. No shell is involved.
 
-    It gets the path of a file where an argument is ``{}``, or else after its arguments. As a map, the
-    file is the partition's own, or a temporary one with the partition's text or bytes, and the result is
-    the standard output. In ``map_reduce``, each line of that is a key, a tab and a value. As a reduce,
-    the file has one value a line, an argument ``{key}`` becomes the key, and the result is the standard
-    output without its last line break. A scattered item, a broadcast value or a reducer's own data is
-    passed as a last argument.
+    The program gets the path of a file where an argument is ``{}``, or else after its arguments. A scattered
+    item, a broadcast value or a reducer's own data is passed as a last argument.
 
-    If the exit status is not 0, the task fails with that status and the standard error.
+    As a map function, the file is the partition's own, or a temporary one with the partition's text or
+    bytes, and the result is the standard output. In `Dataset.map_reduce`, each line of that is a key, a tab
+    and a value.
+
+    As a reduce function, the file has one value on each line, an argument ``{key}`` becomes the key, and the
+    result is the standard output without its last line break.
+
+    If the exit status is not 0, the task fails with that status and the program's standard error.
+
+    Parameters
+    ----------
+    *arguments : str or path
+        The program, and then its arguments.
+
+    Raises
+    ------
+    InputError
+        If no program is named.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     mr.cache(["b\\na\\n", "d\\nc\\n"]).map(mpimr.Program("sort"))
+    ['a\\nb\\n', 'c\\nd\\n']
     """
 
     def __init__(self, *arguments: str | os.PathLike[str]) -> None:
@@ -65,9 +85,9 @@ class Program:
         try:
             done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True)
         except OSError as error:
-            hint = "; give each argument apart, as no shell splits them" * (" " in words[0])
+            hint = "; give each argument apart, as no shell splits them" if " " in words[0] else ""
             raise RuntimeError(f"cannot run {words[0]!r}: {error.strerror}{hint}") from None
-        complaint = done.stderr.decode(errors="replace")
+        stderr = done.stderr.decode(errors="replace")
         if done.returncode:
             status = done.returncode
             how = (
@@ -75,10 +95,25 @@ class Program:
                 if status > 0
                 else f"was killed by signal {-status} ({signal.strsignal(-status)})"
             )
-            said = complaint.strip()[-_REPORTED_CHARACTERS:]
-            raise RuntimeError(f"{shlex.join(words)} {how}" + f"; its standard error:\n{said}" * bool(said))
-        print(complaint, end="", file=sys.stderr)
+            tail = stderr.strip()[-_REPORTED_CHARACTERS:]
+            raise RuntimeError(
+                f"{shlex.join(words)} {how}" + (f"; its standard error:\n{tail}" if tail else "")
+            )
+        print(stderr, end="", file=sys.stderr)
         return done.stdout.decode(errors="surrogateescape")
+
+
+def arguments_of(program: Program) -> list[str]:
+    return program._arguments
+
+
+def as_map_function(program: Program) -> Callable[..., Any]:
+    """Return the map function of a shuffle, which reads the program's output as pairs."""
+    return program._pairs
+
+
+def as_reduce_function(program: Program) -> Callable[..., Any]:
+    return program._reduce
 
 
 def _as_argument(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""The two forms of a reducer's result, a dict or two arrays, and joining those of all reducers."""
+"""A reducer's result, which is a dict or two arrays; converting between those, and joining all results."""
 
 from collections.abc import Collection, Sequence
 from itertools import chain
@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from mpimr.ops.shuffle import arrays
-from mpimr.ops.shuffle.arrays import Batch, Signature
+from mpimr.ops.shuffle.arrays import ArrayPairs, PairTypes
 from mpimr.ops.shuffle.keys import ordered
 
-Reduced = dict[Any, Any] | Batch
+Reduced = dict[Any, Any] | ArrayPairs
 
 
 def as_dict(result: Reduced) -> dict[Any, Any]:
     return result if isinstance(result, dict) else dict(zip(*map(arrays.as_list, result), strict=True))
 
 
-def as_batch(result: Reduced, grouped: bool, if_empty: Signature | None) -> Batch:
-    """With ``grouped``, each value of a dict is a list, and its key is repeated."""
+def as_arrays(result: Reduced, grouped: bool, if_empty: PairTypes | None) -> ArrayPairs:
+    """Return a result as two arrays.
+
+    With ``grouped``, each value of a dict is a list, and its key is repeated.
+    """
     if not isinstance(result, dict):
         return result
     if not result:
@@ -33,30 +36,30 @@ def as_batch(result: Reduced, grouped: bool, if_empty: Signature | None) -> Batc
     return column.repeat(lengths), arrays.as_column(list(chain(*result.values())), "the values")
 
 
-def joined(results: Sequence[Batch]) -> Batch:
-    """One batch, sorted by key."""
-    results = [batch for batch in results if len(batch[0])] or results[:1]
-    if not arrays.joinable(arrays.signature(*batch) for batch in results):
+def join_arrays(results: Sequence[ArrayPairs]) -> ArrayPairs:
+    """Return one array of keys, sorted, and one of values."""
+    results = [pairs for pairs in results if len(pairs[0])] or results[:1]
+    if not arrays.joinable(arrays.pair_types(*pairs) for pairs in results):
         keys, values = (
-            [item for batch in results for item in arrays.as_list(batch[side])] for side in (0, 1)
+            [item for pairs in results for item in arrays.as_list(pairs[side])] for side in (0, 1)
         )
         results = [(arrays.as_column(keys, "the keys"), arrays.as_column(values, "the values"))]
     return arrays.sort(*arrays.join(results))
 
 
-def merged(results: Sequence[Reduced], to_all: Collection[Any]) -> dict[Any, Any]:
-    """One dict. Each key of ``to_all`` gets a list of every reducer's value."""
+def join_dicts(results: Sequence[Reduced], to_all: Collection[Any]) -> dict[Any, Any]:
+    """Return one dict. Each key of ``to_all`` gets a list of every reducer's value."""
     whole: dict[Any, Any] = {key: [] for key in ordered(to_all)}
     for result in map(as_dict, results):
         for key in to_all:
             whole[key].append(result.pop(key))
         if not whole.keys().isdisjoint(result):
-            raise unsteady(next(key for key in result if key in whole))
+            raise inconsistent_partitioner(next(key for key in result if key in whole))
         whole.update(result)
     return whole
 
 
-def unsteady(key: Any) -> ValueError:
+def inconsistent_partitioner(key: Any) -> ValueError:
     return ValueError(
         f"the partitioner sends the key {key!r:.200} to more than one reducer; it must depend on the key's "
         "value alone, and Python's hash() of text differs from rank to rank"

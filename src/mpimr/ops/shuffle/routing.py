@@ -1,6 +1,6 @@
 """Which reducer each key goes to."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,18 +19,20 @@ _SAMPLES = 32
 
 @dataclass(frozen=True)
 class Router:
+    """Assigns keys to ``count`` reducers: by the user's partitioner, or else by a hash."""
+
     count: int
     partitioner: Partitioner | None = None
-    second: bool = False  # a rule independent of the first, to cut up one reducer's keys
+    level: int = 0  # each level hashes independently of those before it, to divide one reducer's keys further
 
     def route(self, keys: Keys) -> NDArray[Any]:
         """Return each key's reducer."""
         if self.partitioner is not None:
-            return self._ask(self.partitioner, keys)
+            return self._call_partitioner(self.partitioner, keys)
         mixed = hash_array(keys) if isinstance(keys, np.ndarray) else hash_keys(keys)
-        for multiplier in _MULTIPLIERS[: 1 + self.second]:
+        for level in range(self.level + 1):
             mixed ^= mixed >> 32
-            mixed *= multiplier
+            mixed *= _MULTIPLIERS[level % 2]
         mixed >>= 32
         mixed *= self.count
         mixed >>= 32
@@ -45,18 +47,13 @@ class Router:
         for target in np.flatnonzero(sizes).tolist():
             yield target, order[stops[target] - sizes[target] : stops[target]]
 
-    def split(self, pairs: Mapping[Any, Any]) -> list[dict[Any, Any]]:
-        parts: list[dict[Any, Any]] = [{} for _ in range(self.count)]
-        for (key, value), target in zip(pairs.items(), self.route(list(pairs)).tolist(), strict=True):
-            parts[target][key] = value
-        return parts
-
-    def _ask(self, partitioner: Partitioner, keys: Keys) -> NDArray[Any]:
+    def _call_partitioner(self, partitioner: Partitioner, keys: Keys) -> NDArray[Any]:
+        """An array of keys is passed whole, if a sample of single keys gives the same answers."""
         if not isinstance(keys, np.ndarray):
-            return self._checked(keys, list(self._answers(partitioner, keys)))
+            return self._checked(keys, list(self._call_for_each(partitioner, keys)))
         wide = keys.astype({"i": "i8", "u": "u8", "f": "f8"}.get(keys.dtype.kind, keys.dtype))  # and a copy
         wide.flags.writeable = False
-        with suppress(Exception):  # it may be written for one key; a fault of its own recurs below
+        with suppress(Exception):  # it may be written for one key; any other error recurs below
             targets = partitioner(wide, self.count)
             # NumPy's integers overflow where Python's do not, and that shows first at the extremes.
             sample = [*range(0, len(keys), len(keys) // _SAMPLES + 1), keys.argmin(), keys.argmax()]
@@ -66,9 +63,9 @@ class Router:
             if agrees and targets.shape == keys.shape:
                 return self._checked(keys, targets)
         distinct, inverse = np.unique(keys, return_inverse=True)
-        return self._ask(partitioner, distinct.tolist())[inverse]
+        return self._call_partitioner(partitioner, distinct.tolist())[inverse]
 
-    def _answers(self, partitioner: Partitioner, keys: Sequence[Any]) -> Iterator[Any]:
+    def _call_for_each(self, partitioner: Partitioner, keys: Sequence[Any]) -> Iterator[Any]:
         for key in keys:
             try:
                 yield partitioner(key, self.count)

@@ -1,4 +1,7 @@
-"""Segments: pairs for one reducer, as bytes."""
+"""A *segment* is some pairs for one reducer, as bytes with a header.
+
+It is what is stored, spilled and sent.
+"""
 
 import io
 import pickle
@@ -9,23 +12,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpimr.ops.shuffle.arrays import Batch, Signature, signature
+from mpimr.ops.shuffle.arrays import ArrayPairs, PairTypes, pair_types
 from mpimr.ops.shuffle.routing import Router
 from mpimr.serialize.pickling import dump
 
 EVERY_REDUCER = -1
 
 
-class Label(NamedTuple):
+class SegmentHeader(NamedTuple):
+    """Describes the bytes of a segment."""
+
     reducer: int
     partition: int  # that emitted the pairs; one of them, if there are several
     weight: int  # about how much memory they take while they are reduced
     length: int  # keys
-    signature: Signature | None  # of two arrays; None for a pickle of Entries
+    types: PairTypes | None  # if the bytes are two arrays; None if they are a pickle of ObjectPairs
 
 
-class Entries(NamedTuple):
-    """Keys, each with the partition that emitted it, and with a list of values or, after a combiner, one."""
+class ObjectPairs(NamedTuple):
+    """Keys as Python objects, each with the partition that emitted it. If ``grouped``, values are lists."""
 
     keys: list[Any]
     values: list[Any]
@@ -33,57 +38,66 @@ class Entries(NamedTuple):
     grouped: bool
 
 
-Segment = tuple[Label, Any]
+Segment = tuple[SegmentHeader, Any]
 
 
-def of_entries(reducer: int, entries: Entries, weight: int) -> Segment:
-    keys, values, partitions, grouped = entries
+def partition_of(segment: Segment) -> int:
+    header, _ = segment
+    return header.partition
+
+
+def of_objects(reducer: int, pairs: ObjectPairs, weight: int) -> Segment:
+    keys, values, partitions, grouped = pairs
     stream = io.BytesIO()
     try:
         dump((keys, values, partitions.tobytes(), grouped), stream)
     except Exception as error:
         raise TypeError(f"a value cannot be sent to its reducer: {error}") from None
-    return Label(reducer, int(partitions[0]), max(weight, stream.tell()), len(keys), None), stream.getvalue()
+    return SegmentHeader(
+        reducer, int(partitions[0]), max(weight, stream.tell()), len(keys), None
+    ), stream.getvalue()
 
 
-def cut_entries(router: Router, entries: Entries, weight: int) -> Iterator[Segment]:
-    """``weight`` is that of all the entries."""
-    keys, values, partitions, grouped = entries
+def cut_objects(router: Router, pairs: ObjectPairs, weight: int) -> Iterator[Segment]:
+    """Yield a segment for each reducer that gets any of the pairs. ``weight`` is that of all the pairs."""
+    keys, values, partitions, grouped = pairs
     sizes = 1 + (np.fromiter(map(len, values), np.int64, len(keys)) if grouped else np.zeros(len(keys), int))
     each = weight / max(int(sizes.sum()), 1)
     for reducer, positions in router.divide(keys):
         picks = positions.tolist()
-        own = Entries(_pick(keys, picks), _pick(values, picks), partitions[positions], grouped)
-        yield of_entries(reducer, own, int(each * sizes[positions].sum()))
+        picked = ObjectPairs(_pick(keys, picks), _pick(values, picks), partitions[positions], grouped)
+        yield of_objects(reducer, picked, int(each * sizes[positions].sum()))
 
 
 def cut_arrays(router: Router, partition: int, keys: NDArray[Any], values: NDArray[Any]) -> Iterator[Segment]:
-    form = signature(keys, values)
+    types = pair_types(keys, values)
     for reducer, positions in router.divide(keys):
         length = len(positions)
-        blob = np.empty(_values_start(length, form) + length * values[:1].nbytes, np.uint8)
-        label = Label(reducer, partition, 2 * len(blob) + 24 * length, length, form)
-        for source, target in zip((keys, values), open_arrays(label, blob), strict=True):
+        data = np.empty(_values_start(length, types) + length * values[:1].nbytes, np.uint8)
+        header = SegmentHeader(reducer, partition, 2 * len(data) + 24 * length, length, types)
+        for source, target in zip((keys, values), open_arrays(header, data), strict=True):
             source.take(positions, axis=0, out=target, mode="clip")  # the default mode copies twice
-        yield label, blob.data
+        yield header, data.data
 
 
-def open_entries(blob: Any) -> Entries:
-    keys, values, partitions, grouped = pickle.loads(blob)
-    return Entries(keys, values, np.frombuffer(partitions, np.int64), grouped)
+def open_objects(data: Any) -> ObjectPairs:
+    keys, values, partitions, grouped = pickle.loads(data)
+    return ObjectPairs(keys, values, np.frombuffer(partitions, np.int64), grouped)
 
 
-def open_arrays(label: Label, blob: Any) -> Batch:
-    assert label.signature is not None
-    key_type, value_type, shape = label.signature
-    start = _values_start(label.length, label.signature) if prod(shape) else 0
-    return np.ndarray(label.length, key_type, blob), np.ndarray(
-        (label.length, *shape), value_type, blob, start
+def open_arrays(header: SegmentHeader, data: Any) -> ArrayPairs:
+    assert header.types is not None
+    key_type, value_type, shape = header.types
+    start = _values_start(header.length, header.types) if prod(shape) else 0
+    return np.ndarray(header.length, key_type, data), np.ndarray(
+        (header.length, *shape), value_type, data, start
     )
 
 
-def _values_start(length: int, form: Signature) -> int:
-    return -(-length * form[0].itemsize // 16) * 16
+def _values_start(length: int, types: PairTypes) -> int:
+    """The values follow the keys, aligned to 16 bytes."""
+    key_type, *_ = types
+    return -(-length * key_type.itemsize // 16) * 16
 
 
 def _pick(items: Sequence[Any], positions: list[int]) -> list[Any]:

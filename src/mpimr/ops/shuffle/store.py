@@ -10,60 +10,65 @@ from typing import IO, Any, NamedTuple
 from mpimr._errors import DiskError
 from mpimr._resources import spill_directory
 from mpimr.io.nodes import this_host
-from mpimr.ops.shuffle.segments import Label, Segment
+from mpimr.ops.shuffle.segments import Segment, SegmentHeader, partition_of
 from mpimr.serialize.envelope import empty_buffer
 
 
-class _Spilled(NamedTuple):
+class _SpilledSegment(NamedTuple):
+    """Where a segment's bytes are in the spill file."""
+
     offset: int
     size: int
 
 
-class Store:
-    """The file never has a name, so it goes when it is closed, or however the process ends."""
+class SegmentStore:
+    """Segments by reducer. The spill file has no name, so it is removed however the process ends."""
 
     def __init__(self, limit: int) -> None:
-        self.added = 0  # bytes
-        self._room = limit
-        self._held: dict[int, list[tuple[Label, Any]]] = defaultdict(list)  # by reducer
+        self.bytes_added = 0
+        self._free_bytes = limit
+        self._segments: dict[int, list[tuple[SegmentHeader, Any]]] = defaultdict(list)  # by reducer
         self._file: IO[bytes] | None = None
         self._end = 0
 
     def add(self, segments: Iterable[Segment]) -> None:
-        for label, blob in segments:
-            self.added += len(blob)
-            if len(blob) <= self._room:
-                self._room -= len(blob)
-                self._held[label.reducer].append((label, blob))
+        for header, data in segments:
+            self.bytes_added += len(data)
+            if len(data) <= self._free_bytes:
+                self._free_bytes -= len(data)
+                self._segments[header.reducer].append((header, data))
             else:
-                self._held[label.reducer].append((label, self._spill(blob)))
+                self._segments[header.reducer].append((header, self._spill(data)))
 
     def weights(self) -> dict[int, int]:
-        return {reducer: sum(label.weight for label, _ in held) for reducer, held in self._held.items()}
+        return {
+            reducer: sum(header.weight for header, _ in segments)
+            for reducer, segments in self._segments.items()
+        }
 
-    def labels(self, reducer: int) -> list[Label]:
-        return [label for label, _ in self._held.get(reducer, ())]
+    def headers(self, reducer: int) -> list[SegmentHeader]:
+        return [header for header, _ in self._segments.get(reducer, ())]
 
     def take(self, reducer: int, keep: bool = False, first: int | None = None) -> Iterator[Segment]:
         """Yield a reducer's segments, or only the ``first`` that were added, in partition order."""
-        held = self._held.get(reducer, []) if keep else self._held.pop(reducer, [])
-        held = sorted(held[:first], key=lambda segment: segment[0].partition)[::-1]
-        while held:
-            label, blob = held.pop()
-            if isinstance(blob, _Spilled):
-                blob = self._fetch(blob)
+        segments = self._segments.get(reducer, []) if keep else self._segments.pop(reducer, [])
+        segments = sorted(segments[:first], key=partition_of)[::-1]
+        while segments:
+            header, data = segments.pop()
+            if isinstance(data, _SpilledSegment):
+                data = self._read_back(data)
             elif not keep:
-                self._room += len(blob)
-            yield label, blob
+                self._free_bytes += len(data)
+            yield header, data
 
     def close(self) -> None:
-        self._held.clear()
+        self._segments.clear()
         if self._file is not None:
             self._file.close()
 
-    def _spill(self, blob: Any) -> _Spilled:
-        place, rest = _Spilled(self._end, len(blob)), memoryview(blob)
-        with _on_disk():
+    def _spill(self, data: Any) -> _SpilledSegment:
+        place, rest = _SpilledSegment(self._end, len(data)), memoryview(data)
+        with _reporting_disk_errors():
             if self._file is None:
                 self._file = tempfile.TemporaryFile(buffering=0, prefix="mpimr-spill-", dir=_folder())  # noqa: SIM115
             while rest:
@@ -71,15 +76,15 @@ class Store:
                 rest, self._end = rest[written:], self._end + written
         return place
 
-    def _fetch(self, place: _Spilled) -> memoryview:
+    def _read_back(self, place: _SpilledSegment) -> memoryview:
         assert self._file is not None
-        blob, done = empty_buffer(place.size), 0
-        with _on_disk():
+        data, done = empty_buffer(place.size), 0
+        with _reporting_disk_errors():
             while done < place.size:
-                if not (read := os.preadv(self._file.fileno(), [blob[done:]], place.offset + done)):
+                if not (read := os.preadv(self._file.fileno(), [data[done:]], place.offset + done)):
                     raise OSError(5, "the spill file is cut off")
                 done += read
-        return blob
+        return data
 
 
 def _folder() -> str:
@@ -87,7 +92,7 @@ def _folder() -> str:
 
 
 @contextmanager
-def _on_disk() -> Iterator[None]:
+def _reporting_disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A worker's part in a shuffle."""
+"""A worker's side of ``map_reduce``. ``messages.py`` describes its two rounds."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -8,185 +8,173 @@ from typing import Any
 
 import numpy as np
 
-from mpimr.comm.transport import Message
-from mpimr.ops.fold.schema import Op
+from mpimr.ops.reductions import Op
 from mpimr.ops.shuffle import results
 from mpimr.ops.shuffle.buffers.base import PairBuffer
 from mpimr.ops.shuffle.buffers.combining import CombiningBuffer
 from mpimr.ops.shuffle.buffers.grouping import GroupingBuffer
+from mpimr.ops.shuffle.messages import (
+    EmitPairs,
+    EmittedKeys,
+    PairsEmitted,
+    PairsReduced,
+    ReducePairs,
+    combine_emitted,
+)
 from mpimr.ops.shuffle.reducer import Reducer
 from mpimr.ops.shuffle.routing import Router
 from mpimr.ops.shuffle.segments import EVERY_REDUCER, Segment
-from mpimr.ops.shuffle.store import Store
-from mpimr.serialize.payload import Payload, copy_payload, deserialize, deserialize_writable
-from mpimr.worker.partition import Partition, outline
-from mpimr.worker.state import CancelledError, LocalPartitions, WorkerState, serialize_result
-from mpimr.worker.task import Task, running
+from mpimr.ops.shuffle.store import SegmentStore
+from mpimr.serialize.envelope import Message
+from mpimr.serialize.payload import Payload, copy_payload, deserialize, serialize_result
+from mpimr.worker.operation import OperationWorker, handles
+from mpimr.worker.partition import Partition, summarize
+from mpimr.worker.state import CancelledError, LocalPartitions, WorkerState
+from mpimr.worker.task import WorkerTask, running
 
 _MESSAGE_BYTES = 4 << 20
+_SEGMENT_HEADER_BYTES = 100  # roughly, once it is pickled
 
 
-class Shuffler:
-    """Half of the memory is for finished segments, and half for the pairs being collected or reduced."""
+class ShuffleWorker(OperationWorker):
+    """Handles the commands of ``map_reduce``.
 
-    def __init__(self, desk: WorkerState, memory: int) -> None:
-        self._desk = desk
-        self._default_memory = memory
-        self._budget = 0
-        self._store = Store(0)
+    Half of a shuffle's memory is for finished segments, and half for the pairs being buffered or reduced.
+    """
 
-    def emit(
-        self,
-        payloads: list[Payload],
-        dataset: int,
-        fn: int,
-        combiner: int | Op | None,
-        partitioner: int | None,
-        count: int,
-        memory: int | None,
-        apart: bool,
-    ) -> Message:
-        """``apart`` keeps each partition's totals from the others', so that reducers add them in order."""
-        desk = self._desk
-        self._budget = (memory or self._default_memory) // 2
-        self._store = store = Store(self._budget)
-        settings = store, Router(count, self._function(partitioner)), self._budget
-        collector: PairBuffer = (
-            CombiningBuffer(*settings, combiner)
-            if isinstance(combiner, Op)
-            else GroupingBuffer(*settings, self._function(combiner))
-        )
-        shared = [deserialize(payload) for payload in payloads]
-        for partition, pairs in desk.run(desk.shares[dataset], partial(desk.apply, fn, shared)):
-            collector.collect(pairs, partition.task.index)
-            del pairs  # before the next task makes its own
-            if apart and isinstance(collector, CombiningBuffer):
-                collector.flush()
-        collector.flush()
-        if desk.recorder is not None:
-            desk.recorder.volume = store.added
-        held = store.weights()
-        weights = np.array([held.get(reducer, 0) for reducer in range(count)])
-        return None, [serialize_result((weights, collector.to_all, collector.signature))]
+    def __init__(self, state: WorkerState) -> None:
+        super().__init__(state)
+        self._budget = 0  # bytes, for each half
+        self._store = SegmentStore(0)
 
-    def reduce(
-        self,
-        payloads: list[Payload],
-        reduce: int | Op | None,
-        partitioner: int | None,
-        reducers: int | None,
-        as_arrays: bool,
-        keep_as: int | None,
-    ) -> Message:
-        desk, owners = self._desk, deserialize(payloads[0]).tolist()
-        mine = self._exchange(owners)  # before anything that can fail: the others wait for this worker
-        if desk.recorder is not None:
-            desk.recorder.exchanged()
-        to_all, signature = deserialize(payloads[1])
-        router = Router(len(owners), self._function(partitioner))
-        kept, outlines, sent = LocalPartitions(), {}, []
-        for partition in desk.timed(desk.each([self._seat(index, len(owners), reducers) for index in mine])):
-            index, static = partition.task.index, () if reducers is None else (partition.get(),)
-            result = Reducer(self._function(reduce), static, self._budget, as_arrays).run(self._store, index)
-            if partitioner is not None:
-                _check_routes(router, index, result, to_all)
-            if as_arrays:
-                result = results.as_batch(result, reduce is None, signature)
-            if keep_as is None:
-                sent.append(
-                    copy_payload(serialize_result(result))
-                    if isinstance(result, dict)
-                    else serialize_result(result)
-                )
-            else:
-                result = result if as_arrays else results.as_dict(result)
-                kept.partitions[index] = Partition(Task(index, len(owners))).derive(result)
-                outlines[index] = outline(result)
-        self.abandon()
-        if keep_as is None:
-            return mine, sent
-        desk.shares[keep_as] = kept
-        return outlines, []
-
-    def abandon(self) -> None:
-        """Let go of all pairs, and of the spill file."""
+    def reset(self) -> None:
+        """Drop all pairs, and the spill file."""
         self._store.close()
-        self._store = Store(0)
+        self._store = SegmentStore(0)
 
-    def _function(self, number: int | Op | None) -> Any:
-        return self._desk.shelf.get(number) if isinstance(number, int) else number
+    def merge_emitted(self, command: EmitPairs, replies: list[PairsEmitted]) -> PairsEmitted:
+        weights, keys = combine_emitted(replies)
+        return PairsEmitted(weights, payloads=[serialize_result(keys)])
 
-    def _seat(self, index: int, count: int, reducers: int | None) -> Partition:
-        own = (
-            Partition(Task(index, count))
-            if reducers is None
-            else self._desk.shares[reducers].partitions[index]
+    @handles(EmitPairs, merge=merge_emitted)
+    def emit_pairs(self, command: EmitPairs, payloads: list[Payload]) -> PairsEmitted:
+        state = self.state
+        self._budget = (command.memory or state.default_memory) // 2
+        self._store = store = SegmentStore(self._budget)
+        router = Router(command.reducers, self._function(command.partitioner))
+        buffer: PairBuffer
+        if isinstance(command.combiner, Op):
+            buffer = CombiningBuffer(store, router, self._budget, command.combiner)
+        else:
+            buffer = GroupingBuffer(store, router, self._budget, self._function(command.combiner))
+        call = partial(state.call_map, command.function, [deserialize(payload) for payload in payloads])
+        for partition, pairs in state.run_tasks(state.datasets[command.dataset], call):
+            buffer.add_partition(pairs, partition.task.index)
+            del pairs  # before the next task makes its own
+            if command.fixed_order and isinstance(buffer, CombiningBuffer):
+                buffer.flush()
+        buffer.flush()
+        state.recorder.volume = store.bytes_added
+        weights = store.weights()
+        return PairsEmitted(
+            np.array([weights.get(reducer, 0) for reducer in range(command.reducers)]),
+            payloads=[serialize_result(EmittedKeys(buffer.to_all, buffer.array_types))],
         )
-        return own.as_reducer()
+
+    @handles(ReducePairs)
+    def reduce_pairs(self, command: ReducePairs, payloads: list[Payload]) -> PairsReduced:
+        state, (owners_payload, keys_payload) = self.state, payloads
+        owners = deserialize(owners_payload).tolist()
+        local = self._exchange(owners)  # before anything that can fail, since the others wait for this worker
+        state.recorder.exchange_ended()
+        keys: EmittedKeys = deserialize(keys_payload)
+        router = Router(len(owners), self._function(command.partitioner))
+        reply, kept = PairsReduced([], {}), LocalPartitions()
+        partitions = [self._reducer_partition(index, len(owners), command.reducer_data) for index in local]
+        for partition in state.traced(state.as_current_task(partitions)):
+            index, data = partition.task.index, () if command.reducer_data is None else (partition.get(),)
+            reducer = Reducer(self._function(command.reduce), data, self._budget, command.as_arrays)
+            result = reducer.run(self._store, index)
+            if command.partitioner is not None:
+                _check_routes(router, index, result, keys.to_all)
+            if command.as_arrays:
+                result = results.as_arrays(result, command.reduce is None, keys.types)
+            if command.target is None:
+                payload = serialize_result(result)
+                reply.indices.append(index)
+                reply.payloads.append(copy_payload(payload) if isinstance(result, dict) else payload)
+            else:
+                result = result if command.as_arrays else results.as_dict(result)
+                kept.partitions[index] = Partition(WorkerTask(index, len(owners))).derive(result)
+                reply.summaries[index] = summarize(result)
+        self.reset()
+        if command.target is not None:
+            state.datasets[command.target] = kept
+        return reply
+
+    def _function(self, function: int | Op | None) -> Any:
+        return self.state.functions.get(function) if isinstance(function, int) else function
+
+    def _reducer_partition(self, index: int, count: int, reducer_data: int | None) -> Partition:
+        if reducer_data is None:
+            return Partition(WorkerTask(index, count)).as_reducer()
+        return self.state.datasets[reducer_data].partitions[index].as_reducer()
 
     def _exchange(self, owners: list[int]) -> list[int]:
-        """Trade segments until each is with its reducer, and return this worker's reducers.
+        """Send each segment to its reducer's worker, and return this worker's reducers.
 
-        After a fault, the exchange still runs to its end, so that no worker is left waiting.
+        After an error, such as a full disk, the exchange still runs to its end, so that no worker is left
+        waiting.
         """
-        store, transport = self._store, self._desk.transport
-        me, running.task = max(transport.rank - 1, 0), None
-        hosted = defaultdict(list)
+        store, transport = self._store, self.state.transport
+        running.task = None
+        reducers_of = defaultdict(list)
         for reducer, worker in enumerate(owners):
-            hosted[worker].append(reducer)
-        faults: list[BaseException] = []
-        own_to_all = len(store.labels(EVERY_REDUCER))  # those that arrive are not sent on
+            reducers_of[worker].append(reducer)
+        errors: list[BaseException] = []
+        emitted_to_all = len(store.headers(EVERY_REDUCER))  # those that arrive are not sent on
 
         def outgoing(worker: int) -> Iterator[Message]:
             try:
-                wanted = worker != me and hosted[worker]
-                shared = store.take(EVERY_REDUCER, keep=True, first=own_to_all) if wanted else ()
-                for message in _messages(chain(shared, *map(store.take, hosted[worker]))):
-                    if faults:
+                needs_to_all = worker != transport.worker and reducers_of[worker]
+                to_all = store.take(EVERY_REDUCER, keep=True, first=emitted_to_all) if needs_to_all else ()
+                for message in _as_messages(chain(to_all, *map(store.take, reducers_of[worker]))):
+                    if errors:
                         break
                     yield message
             except Exception as error:
-                faults.append(error)
-            if faults:
-                yield [], []  # no labels: what this worker sent is not whole
+                errors.append(error)
+            if errors:
+                yield [], []  # a message without segments says that some are missing
 
-        for labels, payloads in transport.exchange(outgoing):
+        for headers, payloads in transport.exchange(outgoing):
             try:
-                if not labels:
+                if not headers:
                     raise CancelledError
-                if not faults:
-                    store.add(zip(labels, (buffers[0] for _, buffers in payloads), strict=True))
+                if not errors:
+                    store.add(zip(headers, (data for _, (data,) in payloads), strict=True))
             except (Exception, CancelledError) as error:
-                faults.append(error)
-        if faults:
-            raise next((fault for fault in faults if not isinstance(fault, CancelledError)), faults[0])
-        return hosted[me]
+                errors.append(error)
+        if errors:
+            raise next((error for error in errors if not isinstance(error, CancelledError)), errors[0])
+        return reducers_of[transport.worker]
 
 
-def summed(replies: list[Message]) -> tuple[Any, set[Any], Any]:
-    """Of answers to ``emit``: the size of each reducer's input, the keys for all, and the pairs' types."""
-    weights, to_all, signatures = zip(
-        *(deserialize_writable(payloads[0]) for _, payloads in replies), strict=True
-    )
-    signature = next((found for found in signatures if found is not None), None)
-    return np.sum(weights, axis=0), set().union(*to_all), signature
-
-
-def _messages(segments: Iterable[Segment]) -> Iterator[Message]:
-    labels, payloads, size = [], list[Payload](), 0
-    for label, blob in segments:
-        labels.append(label)
-        payloads.append((None, [blob]))
-        size += len(blob) + 100
+def _as_messages(segments: Iterable[Segment]) -> Iterator[Message]:
+    headers, payloads, size = [], list[Payload](), 0
+    for header, data in segments:
+        headers.append(header)
+        payloads.append((None, [data]))
+        size += len(data) + _SEGMENT_HEADER_BYTES
         if size >= _MESSAGE_BYTES:
-            yield labels, payloads
-            labels, payloads, size = [], [], 0
-    if labels:
-        yield labels, payloads
+            yield headers, payloads
+            headers, payloads, size = [], [], 0
+    if headers:
+        yield headers, payloads
 
 
-def _check_routes(router: Router, index: int, result: results.Reduced, to_all: set[Any]) -> None:
-    """A partitioner that gives another answer on this rank has kept equal keys apart."""
+def _check_routes(router: Router, reducer: int, result: results.Reduced, to_all: set[Any]) -> None:
+    """If the user's partitioner gives another answer on this rank, it has kept equal keys apart."""
     keys = [key for key in result if key not in to_all] if isinstance(result, dict) else result[0]
-    if len(keys) and (strays := np.flatnonzero(router.route(keys) != index)).size:
-        raise results.unsteady(keys[strays[0]])
+    if len(keys) and (misrouted := np.flatnonzero(router.route(keys) != reducer)).size:
+        raise results.inconsistent_partitioner(keys[misrouted[0]])

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mpimr.ops.fold.schema import Op
+from mpimr.ops.reductions import Op
 from mpimr.ops.shuffle import aggregation, arrays
-from mpimr.ops.shuffle.arrays import Batch, Signature
+from mpimr.ops.shuffle.arrays import ArrayPairs, PairTypes
 
 if TYPE_CHECKING:
-    from mpimr.ops.shuffle.buffers.hash_table import Table
+    from mpimr.ops.shuffle.buffers.hash_table import HashTable
 
 _TEXT_BYTES = 8, 16, 32, 64  # text keys are padded to one of these
-_SMALLEST_FOR_TABLE = 256
-_SMALLEST_SORT = 1 << 16
+_MIN_PAIRS_FOR_TABLE = 256
+_MIN_PAIRS_TO_SORT = 1 << 16
 
 
-def signature_for(op: Op, keys: NDArray[Any], values: NDArray[Any]) -> Signature:
-    """The types in which a batch's totals are held."""
+def total_types(op: Op, keys: NDArray[Any], values: NDArray[Any]) -> PairTypes:
+    """Return the types in which the totals of these pairs are held."""
     dtype = keys.dtype.newbyteorder("=")
     if dtype.kind in "SU":
         size = next((size for size in _TEXT_BYTES if size >= dtype.itemsize), dtype.itemsize)
@@ -26,13 +26,15 @@ def signature_for(op: Op, keys: NDArray[Any], values: NDArray[Any]) -> Signature
     return dtype, aggregation.result_type(op, values.dtype), values.shape[1:]
 
 
-class Totals:
-    # Loading numba takes as long as sorting this many numbers, so a process sorts until it has.
-    _patience: ClassVar[int] = 4_000_000
+class ArrayTotals:
+    """One total for each key, of pairs whose arrays have one pair of types."""
 
-    def __init__(self, op: Op, signature: Signature) -> None:
+    # Loading numba takes as long as sorting this many numbers, so a process sorts that many first.
+    _work_before_numba: ClassVar[int] = 4_000_000
+
+    def __init__(self, op: Op, types: PairTypes) -> None:
         self._op = op
-        self._key_type, self._value_type, shape = signature
+        self._key_type, self._value_type, shape = types
         self._text = self._key_type.kind in "SU"
         self._wide_key = (
             self._key_type if self._text else np.dtype("f8" if self._key_type.kind == "f" else "u8")
@@ -43,8 +45,8 @@ class Totals:
             and self._wide_key.itemsize in _TEXT_BYTES
             and np.can_cast(self._value_type, self._wide_value)
         )
-        self._table: Table | None = None
-        self._batches: list[Batch] = []
+        self._table: HashTable | None = None
+        self._batches: list[ArrayPairs] = []
         self._pairs = self._distinct = self._bytes = 0
 
     @property
@@ -52,34 +54,34 @@ class Totals:
         return self._bytes + (0 if self._table is None else self._table.nbytes)
 
     def add(self, keys: NDArray[Any], values: NDArray[Any]) -> None:
-        if self._fits_table and len(keys) >= _SMALLEST_FOR_TABLE:
-            Totals._patience -= len(keys) * (16 if self._text else 2)
-            if Totals._patience < 0:
-                refused = self._tabulate(keys, values)
+        if self._fits_table and len(keys) >= _MIN_PAIRS_FOR_TABLE:
+            ArrayTotals._work_before_numba -= len(keys) * (16 if self._text else 2)
+            if ArrayTotals._work_before_numba < 0:
+                refused = self._add_to_table(keys, values)
                 if not refused:
                     return
                 keys, values = keys[refused], values[refused]
-        self._hold(keys.astype(self._key_type), values.astype(self._value_type))
-        if self._pairs > max(2 * self._distinct, _SMALLEST_SORT):
+        self._append(keys.astype(self._key_type), values.astype(self._value_type))
+        if self._pairs > max(2 * self._distinct, _MIN_PAIRS_TO_SORT):
             self._compact()
 
-    def batches(self) -> list[Batch]:
-        """The totals. A key may be in more than one batch."""
+    def batches(self) -> list[ArrayPairs]:
+        """Return the totals. A key may be in more than one batch."""
         if self._table is None:
             self._compact()
             return self._batches
         if self._batches:  # they are from before the table was loaded
             keys, values = arrays.join(self._batches)
-            refused = self._tabulate(keys, values)
+            refused = self._add_to_table(keys, values)
             self._batches = (
-                [aggregation.totals_of(self._op, (keys[refused], values[refused]))] if refused else []
+                [aggregation.totals_by_key(self._op, (keys[refused], values[refused]))] if refused else []
             )
         words, totals = self._table.pairs()
         self._table = None
         keys = words.view(self._wide_key).ravel().astype(self._key_type, copy=False)
         return [(keys, totals.astype(self._value_type, copy=False)), *self._batches]
 
-    def _hold(self, keys: NDArray[Any], values: NDArray[Any]) -> None:
+    def _append(self, keys: NDArray[Any], values: NDArray[Any]) -> None:
         self._batches.append((keys, values))
         self._pairs += len(keys)
         self._bytes += 2 * (keys.nbytes + values.nbytes) + 8 * len(keys) + 300  # with room to sort them
@@ -87,14 +89,14 @@ class Totals:
     def _compact(self) -> None:
         joined, self._batches = arrays.join(self._batches), []
         self._pairs = self._bytes = 0
-        self._hold(*aggregation.totals_of(self._op, joined))
+        self._append(*aggregation.totals_by_key(self._op, joined))
         self._distinct = self._pairs
 
-    def _tabulate(self, keys: NDArray[Any], values: NDArray[Any]) -> list[int]:
+    def _add_to_table(self, keys: NDArray[Any], values: NDArray[Any]) -> list[int]:
         if self._table is None:
-            from mpimr.ops.shuffle.buffers.hash_table import Table
+            from mpimr.ops.shuffle.buffers.hash_table import HashTable
 
-            self._table = Table(self._op, self._wide_key.itemsize // 8, self._wide_value)
+            self._table = HashTable(self._op, self._wide_key.itemsize // 8, self._wide_value)
         if keys.dtype != np.int64:
             keys = keys.astype(self._wide_key, copy=False)
         if keys.dtype.kind == "f":

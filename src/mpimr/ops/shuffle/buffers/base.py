@@ -1,4 +1,4 @@
-"""The map side: take in what a map yields, combine it, and pass it to the store in segments."""
+"""The base of the buffers, which take in what a map function yields, and pass it to the store in segments."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -11,113 +11,119 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpimr.ops.shuffle import arrays, segments
-from mpimr.ops.shuffle.arrays import Signature
+from mpimr.ops.shuffle.arrays import PairTypes
 from mpimr.ops.shuffle.keys import ToAll, hash_key
 from mpimr.ops.shuffle.routing import Router
-from mpimr.ops.shuffle.segments import Entries
-from mpimr.ops.shuffle.store import Store
+from mpimr.ops.shuffle.segments import ObjectPairs
+from mpimr.ops.shuffle.store import SegmentStore
 from mpimr.worker.task import running
 
 Pairs = Iterator[tuple[Any, Any]]
 
 # The memory that Python's objects take is estimated from one pair in so many, at most. A prime, so
 # that the samples do not fall in step with a pattern in the pairs.
-_LONGEST_STRIDE = 509
+_MAX_STRIDE = 509
 ENTRY_BYTES = 150  # a dict's entry and a short list
-LARGEST_RUN = 32 << 20
-_MOST_WEIGHED = 32  # items of one container
-NOTHING = object()
+MAX_BATCH_BYTES = 32 << 20
+_MAX_SAMPLED_ITEMS = 32  # items of one container
+EXHAUSTED = object()
 
 
 class PairBuffer(ABC):
     """Holds about ``budget`` bytes of pairs at most, before it passes them on."""
 
-    def __init__(self, store: Store, router: Router, budget: int) -> None:
+    def __init__(self, store: SegmentStore, router: Router, budget: int) -> None:
         self.to_all: set[Any] = set()  # the keys that go to every reducer
-        self.signature: Signature | None = None  # of the first arrays
+        self.array_types: PairTypes | None = None  # of the first pairs that came as arrays
         self._store, self._router, self._budget = store, router, budget
         self._partition = 0
-        self._held: dict[Any, Any] = {}
-        self._weight = 0
+        self._pairs: dict[Any, Any] = {}
+        self._weight = 0  # the estimated bytes of those pairs
 
-    def collect(self, result: Any, partition: int) -> None:
+    def add_partition(self, result: Any, partition: int) -> None:
         """Take in one partition's pairs."""
         self._partition = partition
-        self._consume(_as_pairs(result))
+        self._add_all(_as_pairs(result))
 
     @abstractmethod
     def flush(self) -> None:
-        """Pass on all that is held."""
+        """Pass all that is held to the store."""
 
     @abstractmethod
-    def _take(self, pairs: Pairs) -> Any:
-        """Take in pairs and return the last, or ``NOTHING``. Stop after one of arrays, with ``None``."""
+    def _add_pairs(self, pairs: Pairs) -> Any:
+        """Add pairs, and return the last, or ``EXHAUSTED`` if there was none.
+
+        After a pair of arrays, return ``None``.
+        """
 
     @abstractmethod
-    def _take_batch(self, keys: NDArray[Any], values: NDArray[Any]) -> None: ...
+    def _add_arrays(self, keys: NDArray[Any], values: NDArray[Any]) -> None: ...
 
     @abstractmethod
-    def _gain(self, pairs: int, new_keys: int, value_bytes: int) -> int:
-        """The memory that values of this size have added."""
+    def _bytes_gained(self, pairs: int, new_keys: int, value_bytes: int) -> int:
+        """Estimate the memory that so many pairs, with values of this size, have added."""
 
-    def _takes_whole(self, keys: NDArray[Any], values: NDArray[Any]) -> bool:
-        return arrays.travels_whole(keys, values)
+    def _can_stay_arrays(self, keys: NDArray[Any], values: NDArray[Any]) -> bool:
+        return arrays.can_stay_arrays(keys, values)
 
-    def _consume(self, pairs: Pairs) -> None:
-        held, stride = self._held, 1
+    def _add_all(self, pairs: Pairs) -> None:
+        """Add pairs a stride at a time, and estimate their memory from the last pair of each stride."""
+        buffered, stride = self._pairs, 1
         while True:
-            before = len(held)
-            last = self._take(islice(pairs, stride))
-            if last is NOTHING:
+            before = len(buffered)
+            last = self._add_pairs(islice(pairs, stride))
+            if last is EXHAUSTED:
                 return
-            new = max(len(held) - before, 0)
-            if new and not {str, int, bytes}.issuperset(map(type, islice(reversed(held), new))):
-                for key in islice(reversed(held), new):  # now, while it is known which task is at fault
+            new = max(len(buffered) - before, 0)
+            if new and not {str, int, bytes}.issuperset(map(type, islice(reversed(buffered), new))):
+                for key in islice(reversed(buffered), new):  # now, while it is known which task is at fault
                     if type(key) is not ToAll:
                         hash_key(key)
-            key_bytes, value_bytes = map(weigh, last or (0, 0))
-            self._weight += new * (key_bytes + ENTRY_BYTES) + self._gain(stride, new, value_bytes)
+            key_bytes, value_bytes = map(estimate_bytes, last or (0, 0))
+            self._weight += new * (key_bytes + ENTRY_BYTES) + self._bytes_gained(stride, new, value_bytes)
             if self._weight > self._budget:
                 self.flush()
-            stride = min(2 * stride + 1, _LONGEST_STRIDE, self._budget // (16 * value_bytes) | 1)
+            stride = min(2 * stride + 1, _MAX_STRIDE, self._budget // (16 * value_bytes) | 1)
 
-    def _unhashable(self, keys: Any, values: Any) -> None:
-        """A key that a dict refuses is an array of keys, or else a fault."""
+    def _add_unhashable(self, keys: Any, values: Any) -> None:
+        """Handle a key that a dict has refused: it is an array of keys, or else the user's mistake."""
         if not hasattr(keys, "__array__"):
             hash_key(keys)
             hash(keys)
         keys, values = arrays.checked(keys, values)
-        step = max(min(self._budget // 4, LARGEST_RUN) // (keys.itemsize + values[:1].nbytes + 16), 1)
-        whole = self._takes_whole(keys, values)
-        if whole and self.signature is None:
-            self.signature = arrays.signature(keys, values)
+        step = max(min(self._budget // 4, MAX_BATCH_BYTES) // (keys.itemsize + values[:1].nbytes + 16), 1)
+        stay_arrays = self._can_stay_arrays(keys, values)
+        if stay_arrays and self.array_types is None:
+            self.array_types = arrays.pair_types(keys, values)
         for start in range(0, len(keys), step):
-            some, theirs = keys[start : start + step], values[start : start + step]
-            if whole:
-                self._take_batch(some, theirs)
+            some_keys, some_values = keys[start : start + step], values[start : start + step]
+            if stay_arrays:
+                self._add_arrays(some_keys, some_values)
             else:
-                self._consume(zip(arrays.as_list(some), arrays.as_list(theirs.copy()), strict=True))
+                self._add_all(zip(arrays.as_list(some_keys), arrays.as_list(some_values.copy()), strict=True))
 
-    def _entries(self, pairs: dict[Any, Any], grouped: bool) -> Entries:
-        """Empty ``pairs``. Those for every reducer go straight to the store."""
+    def _take_object_pairs(self, pairs: dict[Any, Any], grouped: bool) -> ObjectPairs:
+        """Empty a dict of pairs, and return them. Those for every reducer go straight to the store."""
         if ToAll in set(map(type, pairs)):
             shared = {key.key: pairs.pop(key) for key in list(pairs) if type(key) is ToAll}
             self.to_all.update(shared)
-            self._store.add([segments.of_entries(segments.EVERY_REDUCER, self._entries(shared, grouped), 0)])
-        entries = Entries(list(pairs), list(pairs.values()), np.full(len(pairs), self._partition), grouped)
+            self._store.add(
+                [segments.of_objects(segments.EVERY_REDUCER, self._take_object_pairs(shared, grouped), 0)]
+            )
+        taken = ObjectPairs(list(pairs), list(pairs.values()), np.full(len(pairs), self._partition), grouped)
         pairs.clear()
-        return entries
+        return taken
 
     @contextmanager
-    def _of_several_tasks(self) -> Iterator[None]:
-        """A failure in this block is not blamed on the partition in hand."""
+    def _outside_any_task(self) -> Iterator[None]:
+        """For work on the pairs of several tasks, whose failure must not name the current partition."""
         task, running.task = running.task, None
         yield
         running.task = task
 
-    def _pass_on(self, entries: Entries, weight: int) -> None:
-        if entries.keys:
-            self._store.add(segments.cut_entries(self._router, entries, weight))
+    def _store_pairs(self, pairs: ObjectPairs, weight: int) -> None:
+        if pairs.keys:
+            self._store.add(segments.cut_objects(self._router, pairs, weight))
 
 
 def _as_pairs(result: Any) -> Pairs:
@@ -136,8 +142,8 @@ def _as_pairs(result: Any) -> Pairs:
     return chain(first, pairs)
 
 
-def weigh(value: Any, depth: int = 3) -> int:
-    """A quick estimate of an object's memory."""
+def estimate_bytes(value: Any, depth: int = 3) -> int:
+    """Estimate an object's memory quickly, from a sample of its items."""
     if isinstance(value, np.ndarray):
         return value.nbytes + 128
     size = sys.getsizeof(value)
@@ -146,7 +152,9 @@ def weigh(value: Any, depth: int = 3) -> int:
     )
     parts = parts or getattr(value, "__dict__", {}).values()
     if parts and depth:
-        step = len(parts) // _MOST_WEIGHED + 1 if isinstance(parts, tuple | list) else 1
-        sample = [weigh(part, depth - 1) for part in islice(parts, 0, _MOST_WEIGHED * step, step)]
+        step = len(parts) // _MAX_SAMPLED_ITEMS + 1 if isinstance(parts, tuple | list) else 1
+        sample = [
+            estimate_bytes(part, depth - 1) for part in islice(parts, 0, _MAX_SAMPLED_ITEMS * step, step)
+        ]
         size += sum(sample) * len(parts) // len(sample)
     return size

@@ -1,60 +1,64 @@
-"""Collecting pairs under ``SUM``, ``MIN`` or ``MAX``."""
+"""The buffer for a shuffle with ``SUM``, ``MIN`` or ``MAX``: it combines pairs as they are emitted."""
 
 from typing import Any
 
 from numpy.typing import NDArray
 
-from mpimr.ops.fold.schema import SUM, Op
+from mpimr.ops.reductions import SUM, Op
 from mpimr.ops.shuffle import aggregation, segments
-from mpimr.ops.shuffle.arrays import Signature
-from mpimr.ops.shuffle.buffers.array_totals import Totals, signature_for
-from mpimr.ops.shuffle.buffers.base import NOTHING, PairBuffer, Pairs
+from mpimr.ops.shuffle.arrays import PairTypes
+from mpimr.ops.shuffle.buffers.array_totals import ArrayTotals, total_types
+from mpimr.ops.shuffle.buffers.base import EXHAUSTED, PairBuffer, Pairs
 from mpimr.ops.shuffle.routing import Router
-from mpimr.ops.shuffle.store import Store
+from mpimr.ops.shuffle.store import SegmentStore
 
 
 class CombiningBuffer(PairBuffer):
     """Keeps one total a key, over all of a worker's partitions."""
 
-    def __init__(self, store: Store, router: Router, budget: int, op: Op) -> None:
+    def __init__(self, store: SegmentStore, router: Router, budget: int, op: Op) -> None:
         super().__init__(store, router, budget)
         self._op = op
-        self._totals: dict[Signature, Totals] = {}
+        self._totals: dict[PairTypes, ArrayTotals] = {}
 
     def flush(self) -> None:
-        with self._of_several_tasks():
+        with self._outside_any_task():
             while self._totals:
                 for batch in self._totals.popitem()[1].batches():
                     self._store.add(segments.cut_arrays(self._router, self._partition, *batch))
-            self._pass_on(self._entries(self._held, grouped=False), self._weight)
+            self._store_pairs(self._take_object_pairs(self._pairs, grouped=False), self._weight)
         self._weight = 0
 
-    def _take(self, pairs: Pairs) -> Any:
-        held, op, key, value = self._held, self._op, NOTHING, None
+    def _add_pairs(self, pairs: Pairs) -> Any:
+        totals, op, key, value = self._pairs, self._op, EXHAUSTED, None
         quick = (int, float) if op is SUM else ()
         for key, value in pairs:
             try:
-                total = held.get(key)
+                total = totals.get(key)
             except TypeError:
                 break
             if type(value) in quick and type(total) in quick:
-                held[key] = total + value
+                totals[key] = total + value
             else:
-                adopted = aggregation.adopt(op, value)
-                held[key] = adopted if total is None else aggregation.merge(op, total, adopted)
+                addend = aggregation.first_total(op, value)
+                totals[key] = addend if total is None else aggregation.merge(op, total, addend)
         else:
-            return key if key is NOTHING else (key, value)
-        self._unhashable(key, value)
+            return key if key is EXHAUSTED else (key, value)
+        self._add_unhashable(key, value)
         return None
 
-    def _takes_whole(self, keys: NDArray[Any], values: NDArray[Any]) -> bool:
-        return super()._takes_whole(keys, values) and values.dtype.kind not in "SU"  # NumPy has no least text
+    def _can_stay_arrays(self, keys: NDArray[Any], values: NDArray[Any]) -> bool:
+        return (
+            super()._can_stay_arrays(keys, values) and values.dtype.kind not in "SU"
+        )  # NumPy has no minimum of text
 
-    def _take_batch(self, keys: NDArray[Any], values: NDArray[Any]) -> None:
-        form = signature_for(self._op, keys, values)
-        (self._totals.get(form) or self._totals.setdefault(form, Totals(self._op, form))).add(keys, values)
+    def _add_arrays(self, keys: NDArray[Any], values: NDArray[Any]) -> None:
+        types = total_types(self._op, keys, values)
+        (self._totals.get(types) or self._totals.setdefault(types, ArrayTotals(self._op, types))).add(
+            keys, values
+        )
         if self._weight + sum(totals.nbytes for totals in self._totals.values()) > self._budget:
             self.flush()
 
-    def _gain(self, pairs: int, new_keys: int, value_bytes: int) -> int:
+    def _bytes_gained(self, pairs: int, new_keys: int, value_bytes: int) -> int:
         return new_keys * value_bytes

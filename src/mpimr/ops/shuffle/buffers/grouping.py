@@ -1,4 +1,4 @@
-"""Collecting pairs whose order matters."""
+"""The buffer for a shuffle whose values must keep their order: it groups them by key."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,13 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpimr.ops.shuffle import arrays, segments
-from mpimr.ops.shuffle.arrays import Batch
-from mpimr.ops.shuffle.buffers.base import ENTRY_BYTES, LARGEST_RUN, NOTHING, PairBuffer, Pairs, weigh
+from mpimr.ops.shuffle.arrays import ArrayPairs
+from mpimr.ops.shuffle.buffers.base import (
+    ENTRY_BYTES,
+    EXHAUSTED,
+    MAX_BATCH_BYTES,
+    PairBuffer,
+    Pairs,
+    estimate_bytes,
+)
 from mpimr.ops.shuffle.keys import ToAll
 from mpimr.ops.shuffle.routing import Router
-from mpimr.ops.shuffle.segments import Entries
-from mpimr.ops.shuffle.store import Store
-from mpimr.worker.partition import ATOMS
+from mpimr.ops.shuffle.segments import ObjectPairs
+from mpimr.ops.shuffle.store import SegmentStore
+from mpimr.worker.partition import SCALAR_TYPES
 
 _SMALL_PARTITION = 2 << 20
 
@@ -24,61 +31,61 @@ class GroupingBuffer(PairBuffer):
     """Keeps each key's values in order. A combiner therefore never spans two partitions."""
 
     def __init__(
-        self, store: Store, router: Router, budget: int, combiner: Callable[[Any, Any], Any] | None
+        self, store: SegmentStore, router: Router, budget: int, combiner: Callable[[Any, Any], Any] | None
     ) -> None:
         super().__init__(store, router, budget)
         self._combiner = combiner and (lambda key, values: arrays.copied(combiner(key, values)))
-        self._held = defaultdict(list)
-        self._batches: list[Batch] = []  # all from before the pairs that are held
+        self._pairs = defaultdict(list)
+        self._batches: list[ArrayPairs] = []  # arrays, all of which came before the pairs in the dict
         self._batch_bytes = 0
-        self._begun = False  # whether some of this partition's pairs have been passed on
+        self._partly_stored = False  # whether some of this partition's pairs are in the store
         # Small partitions share their segments, which would else hold a pair or two each.
-        self._waiting: list[Entries] = []
-        self._waiting_weight = 0
+        self._small_partitions: list[ObjectPairs] = []
+        self._small_partitions_weight = 0
 
-    def collect(self, result: Any, partition: int) -> None:
-        self._begun = False
-        super().collect(result, partition)
+    def add_partition(self, result: Any, partition: int) -> None:
+        self._partly_stored = False
+        super().add_partition(result, partition)
         self._flush_batches()
-        entries, weight = self._combined()
-        if self._begun or weight > _SMALL_PARTITION or not _immutable(entries):
-            self._pass_on(entries, weight)
+        pairs, weight = self._combined()
+        if self._partly_stored or weight > _SMALL_PARTITION or not _immutable(pairs):
+            self._store_pairs(pairs, weight)
             return
-        self._waiting.append(entries)
-        self._waiting_weight += weight
-        if self._waiting_weight > min(self._budget // 4, LARGEST_RUN):
-            self._flush_waiting()
+        self._small_partitions.append(pairs)
+        self._small_partitions_weight += weight
+        if self._small_partitions_weight > min(self._budget // 4, MAX_BATCH_BYTES):
+            self._flush_small_partitions()
 
     def flush(self) -> None:
-        self._flush_waiting()
+        self._flush_small_partitions()
         self._flush_batches()
-        self._pass_on(*self._combined())
-        self._begun = True
+        self._store_pairs(*self._combined())
+        self._partly_stored = True
 
-    def _combined(self) -> tuple[Entries, int]:
-        held, combiner, weight, self._weight = self._held, self._combiner, self._weight, 0
+    def _combined(self) -> tuple[ObjectPairs, int]:
+        pairs, combiner, weight, self._weight = self._pairs, self._combiner, self._weight, 0
         if combiner is None:
-            return self._entries(held, grouped=True), weight
-        for key, values in held.items():
-            held[key] = (
+            return self._take_object_pairs(pairs, grouped=True), weight
+        for key, values in pairs.items():
+            pairs[key] = (
                 values[0] if len(values) == 1 else combiner(key.key if type(key) is ToAll else key, values)
             )
-        weight = min(weight, _weight_of(held))
-        return self._entries(held, grouped=False), weight
+        weight = min(weight, _weight_of(pairs))
+        return self._take_object_pairs(pairs, grouped=False), weight
 
-    def _flush_waiting(self) -> None:
-        if self._waiting:
-            keys, values, partitions, (grouped, *_) = zip(*self._waiting, strict=True)
-            entries = Entries(list(chain(*keys)), list(chain(*values)), np.concatenate(partitions), grouped)
-            with self._of_several_tasks():
-                self._pass_on(entries, self._waiting_weight)
-            self._waiting, self._waiting_weight = [], 0
+    def _flush_small_partitions(self) -> None:
+        if self._small_partitions:
+            keys, values, partitions, (grouped, *_) = zip(*self._small_partitions, strict=True)
+            pairs = ObjectPairs(list(chain(*keys)), list(chain(*values)), np.concatenate(partitions), grouped)
+            with self._outside_any_task():
+                self._store_pairs(pairs, self._small_partitions_weight)
+            self._small_partitions, self._small_partitions_weight = [], 0
 
     def _flush_batches(self) -> None:
         if not self._batches:
             return
         batch = arrays.join(self._batches) if len(self._batches) > 1 else self._batches[0]
-        self._batches, self._batch_bytes, self._begun = [], 0, True
+        self._batches, self._batch_bytes, self._partly_stored = [], 0, True
         if self._combiner is None:
             self._store.add(segments.cut_arrays(self._router, self._partition, *batch))
         else:
@@ -86,40 +93,40 @@ class GroupingBuffer(PairBuffer):
                 key: self._combiner(key, values) for key, values in arrays.groups(*arrays.sort(*batch))
             }
             weight = _weight_of(combined)
-            self._pass_on(self._entries(combined, grouped=False), weight)
+            self._store_pairs(self._take_object_pairs(combined, grouped=False), weight)
 
-    def _take(self, pairs: Pairs) -> Any:
-        held, key, value = self._held, NOTHING, None
+    def _add_pairs(self, pairs: Pairs) -> Any:
+        groups, key, value = self._pairs, EXHAUSTED, None
         for key, value in pairs:
             try:
-                held[key].append(value if type(value) in ATOMS else arrays.copied(value))
+                groups[key].append(value if type(value) in SCALAR_TYPES else arrays.copied(value))
                 continue
             except TypeError:
                 pass
-            self._unhashable(key, value)
+            self._add_unhashable(key, value)
             return None
-        return key if key is NOTHING else (key, value)
+        return key if key is EXHAUSTED else (key, value)
 
-    def _take_batch(self, keys: NDArray[Any], values: NDArray[Any]) -> None:
-        if self._held or (
-            self._batches and arrays.signature(*self._batches[0]) != arrays.signature(keys, values)
+    def _add_arrays(self, keys: NDArray[Any], values: NDArray[Any]) -> None:
+        if self._pairs or (
+            self._batches and arrays.pair_types(*self._batches[0]) != arrays.pair_types(keys, values)
         ):
             self.flush()
         self._batches.append((keys.copy(), values.copy()))  # the task may fill its arrays again
         self._batch_bytes += keys.nbytes + values.nbytes + 16 * len(keys) + 300
-        if self._batch_bytes > min(self._budget // 8, LARGEST_RUN // 2):
+        if self._batch_bytes > min(self._budget // 8, MAX_BATCH_BYTES // 2):
             self.flush()
 
-    def _gain(self, pairs: int, new_keys: int, value_bytes: int) -> int:
+    def _bytes_gained(self, pairs: int, new_keys: int, value_bytes: int) -> int:
         return pairs * (value_bytes + 8)
 
 
-def _immutable(entries: Entries) -> bool:
-    """Whether the values can wait, which they cannot if the next task may change them."""
-    values = list(chain.from_iterable(entries.values)) if entries.grouped else entries.values
+def _immutable(pairs: ObjectPairs) -> bool:
+    """Whether the values can be serialized later. They cannot if the next task may change them."""
+    values = list(chain.from_iterable(pairs.values)) if pairs.grouped else pairs.values
     kinds = set(map(type, values))
-    return ATOMS.issuperset(map(type, chain.from_iterable(values)) if kinds == {tuple} else kinds)
+    return SCALAR_TYPES.issuperset(map(type, chain.from_iterable(values)) if kinds == {tuple} else kinds)
 
 
 def _weight_of(pairs: dict[Any, Any]) -> int:
-    return weigh(pairs) + len(pairs) * ENTRY_BYTES
+    return estimate_bytes(pairs) + len(pairs) * ENTRY_BYTES

@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 
 from mpimr._jit import array, compile_kernel, helper
 from mpimr._simd import prefetch
-from mpimr.ops.fold.schema import MAX, MIN, SUM, Op
+from mpimr.ops.reductions import MAX, MIN, SUM, Op
 
 # First words are stored xor this, so the key that cannot be stored is an unlikely one, not 0.
 _FLIP = np.uint64(0xF1B5_C3A7_98E2_D647)
 _MULTIPLIER = np.uint64(0x9E37_79B9_7F4A_7C15)
-_AHEAD = 24
+_PREFETCH_DISTANCE = 24
 _CODES = {SUM: 0, MIN: 1, MAX: 2}
 
 
-class Table:
+class HashTable:
+    """An open-addressing table, with keys of ``words`` words and totals of the 64-bit ``dtype``."""
+
     def __init__(self, op: Op, words: int, dtype: np.dtype[Any]) -> None:
         self._op, self._words, self._dtype = op, words, dtype
         self._slots = np.zeros((1 << 12, words + 1), np.uint64)
@@ -63,7 +65,7 @@ class Table:
 
 
 @helper
-def _home(keys: Any, at: Any, words: Any, shift: Any) -> Any:
+def _home_slot(keys: Any, at: Any, words: Any, shift: Any) -> Any:
     mixed = np.uint64(0)
     for word in range(words):
         mixed ^= keys[at * np.uint64(words) + np.uint64(word)]
@@ -71,20 +73,29 @@ def _home(keys: Any, at: Any, words: Any, shift: Any) -> Any:
     return mixed >> shift
 
 
-def _absorb(table: Any, view: Any, rows: Any, values: Any, start: int, room: int, op: int, width: Any) -> Any:
-    """Stop at a new key without ``room``, or at one that cannot be stored. Return where, and the room."""
+def _insert_pairs(
+    table: Any, view: Any, rows: Any, values: Any, start: int, room: int, op: int, width: Any
+) -> Any:
+    """Insert from ``start`` until ``room`` new keys are used up, or a key cannot be stored.
+
+    Returns the position at which it stopped, and the room that is left.
+    """
     words = len(width)  # a tuple's length is known when compiling
     slots, totals, keys = table.reshape(-1), view.reshape(-1), rows.reshape(-1)
     stride, last = np.uint64(words + 1), np.uint64(len(table) - 1)
     shift = np.uint64(64 - int(np.log2(len(table)) + 0.5))
     for index in range(start, len(values)):
         at = np.uint64(index)
-        prefetch(slots, _home(keys, np.uint64(min(index + _AHEAD, len(values) - 1)), words, shift) * stride)
+        prefetch(
+            slots,
+            _home_slot(keys, np.uint64(min(index + _PREFETCH_DISTANCE, len(values) - 1)), words, shift)
+            * stride,
+        )
         key, value = at * np.uint64(words), values[at]
         first = keys[key] ^ _FLIP
         if first == 0:
             return index, room
-        slot = _home(keys, at, words, shift)
+        slot = _home_slot(keys, at, words, shift)
         while True:
             base = slot * stride
             total = base + np.uint64(words)
@@ -113,4 +124,4 @@ def _absorb(table: Any, view: Any, rows: Any, values: Any, start: int, room: int
 def _kernel(words: int, dtype: np.dtype[Any]) -> Any:
     tables = array(np.uint64, 2, writable=True), array(dtype, 2, writable=True)
     counts = numba.int64, numba.int64, numba.int64, numba.types.UniTuple(numba.int64, words)
-    return compile_kernel(_absorb, *tables, array(np.uint64, 2), array(dtype, 1), *counts)
+    return compile_kernel(_insert_pairs, *tables, array(np.uint64, 2), array(dtype, 1), *counts)

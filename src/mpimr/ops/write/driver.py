@@ -1,4 +1,4 @@
-"""``Dataset.write``: from partitions of rows, or of pairs, to the arrays of a result file."""
+"""The driver's side of ``write``, which streams the partitions through the driver into the file."""
 
 import datetime
 import os
@@ -10,50 +10,48 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpimr._errors import InputError
-from mpimr.api.handle import ArrayHandle
-from mpimr.io.results import check_output, write_result
-from mpimr.ops.load.driver import Sourced
+from mpimr.io.results import write_result
+from mpimr.ops.base import DatasetInfo
 from mpimr.ops.shuffle.arrays import as_column
+from mpimr.worker.partition import PartitionSummary
 from mpimr.worker.task import task
 
 if TYPE_CHECKING:
-    from mpimr.api.dataset import Dataset
+    import mpimr
 
 Columns = dict[str, NDArray[Any]]
 
 
 def write(
-    data: "Dataset",
     path: str | os.PathLike[str],
-    fn: Callable[..., Any] | None,
-    broadcast: Any,
+    data: "mpimr.Dataset",
+    info: DatasetInfo,
+    summaries: list[PartitionSummary],
     name: str | None,
 ) -> None:
-    check_output(path, data.sources)
-    if not isinstance(name, str | None):
-        raise TypeError(f"name must be one string, not {name!r}; mpimr.io.write_result names each column")
-    rows = data if fn is None else data.map(partial(_as_rows, fn), broadcast, keep=True)
-    try:
-        if rows._is_keyed or all(outline.is_dict for outline in rows._outlines):
-            write_result(path, _pair_columns(rows, name or "values"))
-        else:
-            plain = name is None and isinstance(rows._recipe, Sourced) and rows._recipe.load is None
-            arrays, columns = {name or "values": ArrayHandle(rows)}, rows.columns if plain else None
-            if [own.shape and own.shape[0] for own in rows._outlines] == rows._rows_left:
-                key = "input_rows" if name == "rows" else "rows"
-                arrays, columns = {key: rows.input_rows(), **arrays}, columns and [key, *columns]
-            write_result(path, arrays, columns=columns)
-    finally:
-        if rows is not data:
-            rows._free()
+    if info.holds_pairs or all(summary.is_dict for summary in summaries):
+        write_result(path, _pair_columns(data, name or "values"))
+        return
+    arrays = {name or "values": data.as_array()}
+    columns = data.columns if name is None and info.is_as_read else None
+    if [summary.shape and summary.shape[0] for summary in summaries] == info.kept_rows:
+        key = "input_rows" if name == "rows" else "rows"
+        arrays, columns = {key: data.input_rows(), **arrays}, columns and [key, *columns]
+    write_result(path, arrays, columns=columns)
 
 
 def input_rows(_: Any) -> NDArray[np.int64]:
+    """The task of ``Dataset.input_rows``."""
     return task().input_rows
 
 
+def returning_rows(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap the user's function, so that it may also return a list or a data frame."""
+    return partial(_as_rows, fn)
+
+
 def _as_rows(fn: Callable[..., Any], *arguments: Any) -> Any:
-    """Let ``fn`` return a list or a data frame too. A tuple is left to be refused: it may be of columns."""
+    """A tuple is left as it is, to be refused later: it may be meant as columns, and not as rows."""
     result = fn(*arguments)
     rows = result if isinstance(result, tuple | dict) else np.asarray(result)
     text = (
@@ -62,7 +60,8 @@ def _as_rows(fn: Callable[..., Any], *arguments: Any) -> Any:
     return np.asarray(rows, str) if text else rows
 
 
-def _pair_columns(pairs: "Dataset", name: str) -> dict[str, ArrayHandle]:
+def _pair_columns(pairs: "mpimr.Dataset", name: str) -> dict[str, "mpimr.ArrayHandle"]:
+    """Turn each partition's pairs into columns, with the same dtypes in all partitions."""
     table = pairs.map(_as_columns, name, keep=True)
     parts = [extremes for extremes in table.map(_extremes) if extremes] or [{"keys": [0], name: [0]}]
     if len({tuple(part) for part in parts}) > 1:
@@ -87,9 +86,8 @@ def _split(name: str, items: list[Any]) -> Columns:
         parts = (_split(f"{name}_{at}", list(part)) for at, part in enumerate(zip(*items, strict=True)))
         return {label: column for part in parts for label, column in part.items()}
     if all(isinstance(item, str | datetime.date) for item in items):
-        return {
-            name: np.array(list(map(str, items)), np.dtypes.StringDType())
-        }  # so one long text widens no other
+        # Strings of variable width, so that one long text does not widen all others.
+        return {name: np.array(list(map(str, items)), np.dtypes.StringDType())}
     return {name: _checked(items, name)}
 
 
@@ -101,7 +99,7 @@ def _checked(items: list[Any], name: str) -> NDArray[Any]:
 
 
 def _extremes(columns: Columns) -> dict[str, list[Any]]:
-    """Items that stand for each column: the ends of its range if it is of integers, and else any one."""
+    """Return items that show each column's type: the least and the greatest of integers, and else any one."""
     return {
         name: [int(column.min()), int(column.max())]
         if column.dtype.kind in "iu"

@@ -1,0 +1,87 @@
+"""The state of one run, which its ``Driver`` and its data sets share."""
+
+import gc
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mpimr.api.dataset_state import DatasetState
+from mpimr.api.handle import ArrayHandle, fetch_unless_released
+from mpimr.api.reporter import Reporter
+from mpimr.api.variable import pickling_variables
+from mpimr.driver.dispatcher import Dispatcher
+from mpimr.driver.placement import Schedule
+from mpimr.driver.recovery import FaultHandler
+from mpimr.io.reader import Plan
+from mpimr.ops.base import Transformation
+from mpimr.ops.load.driver import LoadTransformation, file_stamps
+from mpimr.ops.load.sources import plan_source, snapshot
+from mpimr.ops.map.driver import map_to_driver
+
+if TYPE_CHECKING:
+    from mpimr.checkpoint.manager import CheckpointManager
+
+Result = TypeVar("Result")
+
+# Where a shuffle spills decides how it groups its sums, so a reproducible run cannot go by the hosts' memory.
+_REPRODUCIBLE_SHUFFLE_MEMORY = 512 << 20
+
+
+class RunState:
+    """The parts of a run, wired together. ``launch`` makes one, and a ``Driver`` around it."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, quiet: bool, terminal_columns: int | None, shuffle_memory: int | None
+    ) -> None:
+        self.dispatcher = dispatcher
+        self.reporter = Reporter(quiet, terminal_columns)
+        self.faults = FaultHandler(dispatcher, self.reporter.note, self.reporter.warn)
+        self.checkpoints: CheckpointManager | None = None
+        self.shuffle_memory = shuffle_memory or (
+            _REPRODUCIBLE_SHUFFLE_MEMORY if dispatcher.reproducible else None
+        )
+        self.broadcast_overrides = pickling_variables(dispatcher)
+        self.handles: weakref.WeakValueDictionary[int, ArrayHandle] = weakref.WeakValueDictionary()  # by id()
+        self.change_plan: Callable[[Any, Plan], Plan] | None = None  # lets a benchmark enlarge the input
+
+    def create(self, transformation: Transformation, *parents: DatasetState) -> DatasetState:
+        """Compute a new data set."""
+
+        def attempt() -> DatasetState:
+            state = DatasetState(self.dispatcher, self.faults, transformation, parents)
+            if state.info.resident and (warning := self.dispatcher.input_server.store(state.partitions.id)):
+                self.reporter.warn(warning)
+            return state
+
+        return self.faults.run(attempt, *(parent.node for parent in parents))
+
+    def load(
+        self,
+        plan: Plan,
+        load: Callable[[Any], Any] | None = None,
+        resident: bool = True,
+        schedule: Schedule = "static",
+    ) -> DatasetState:
+        """Have the workers read and load the pieces of a plan."""
+        stamps = {}
+        if self.faults.enabled:  # the pieces may have to be read again, and must then give the same
+            plan, stamps = replace(plan, pieces=list(map(snapshot, plan.pieces))), file_stamps(plan)
+        fixed_load = load and self.dispatcher.functions.snapshot(load, called_later=not resident)
+        return self.create(LoadTransformation(plan, fixed_load, resident, schedule, stamps))
+
+    def scan(self, fn: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+        """Apply ``fn`` to each item, on the workers. Readers use this to look at files while they plan."""
+        if not items:
+            return []
+        state = self.load(plan_source(list(items), None, self.scan))
+        self.reporter.show_deferred()
+        return state.run(lambda: map_to_driver(state.partitions, fn, [], None))
+
+    def finish(self) -> None:
+        """Fetch the results that outlive ``main``, while there are still workers to ask."""
+        self.reporter.show_deferred()
+        if self.handles:
+            gc.collect()  # a handle that only a cycle refers to is not worth fetching
+        for handle in list(self.handles.values()):
+            fetch_unless_released(handle)

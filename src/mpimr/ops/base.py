@@ -1,0 +1,87 @@
+"""What the operations have in common: describing the data sets that they make, and being found by workers."""
+
+import importlib
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpimr.driver.lineage import Recomputable
+from mpimr.driver.partition_map import PartitionMap, in_partition_order
+from mpimr.protocol import Reply
+from mpimr.serialize.functions import Function, FunctionSnapshot
+from mpimr.serialize.payload import deserialize_writable
+from mpimr.worker.operation import OperationWorker
+from mpimr.worker.partition import PartitionSummary
+
+
+class KeyPartitioning(NamedTuple):
+    """Says that a data set's partitions are divided by key: by this partitioner, or by mpimr's own hash."""
+
+    partitioner: Function | None
+
+    def callable_partitioner(self) -> Callable[..., Any] | None:
+        fn = self.partitioner
+        return deserialize_writable(fn.payload) if isinstance(fn, FunctionSnapshot) else fn
+
+
+@dataclass
+class DatasetInfo:
+    """What the driver knows about a data set, apart from where its partitions are."""
+
+    summaries: list[PartitionSummary] | None  # None until they are needed, if it is not resident
+    files: Sequence[str] = ()  # that it, or its first ancestor, was read from
+    resident: bool = True
+    dynamic: bool = False  # whether its schedule is
+    # Of the array or table that was cached, before any load function.
+    shape: tuple[int, ...] | None = None
+    dtype: np.dtype[Any] | None = None
+    columns: Sequence[str] = ()
+    is_as_read: bool = False  # whether no function has been applied, so that those describe the partitions
+    left_out: Sequence[str] = ()
+    dropped_rows: int = 0
+    kept_rows: list[int] | None = None  # of each partition, if any rows were dropped
+    ids: NDArray[Any] | None = None  # the names of the things that the partitions refer to by number
+    key_partitioning: KeyPartitioning | None = None
+    holds_pairs: bool = False  # whether each partition is a reducer's result
+
+
+class Transformation(Recomputable):
+    """One call of an operation that makes a data set, with all that is needed to make the data set again."""
+
+    @abstractmethod
+    def compute(
+        self, target: PartitionMap, parents: list[PartitionMap], parent_infos: list[DatasetInfo]
+    ) -> DatasetInfo:
+        """Have the workers make ``target``'s partitions, set ``target.owners``, and describe the result."""
+
+
+@dataclass
+class PartitionsKept(Reply):
+    """The reply of a worker that has kept new partitions: a summary of each, by index."""
+
+    summaries: dict[int, PartitionSummary]
+
+
+def summaries_of(replies: list[PartitionsKept]) -> list[PartitionSummary]:
+    return in_partition_order(reply.summaries for reply in replies)
+
+
+@cache
+def operation_workers() -> list[type[OperationWorker]]:
+    """Return the worker side of every operation: the ``OperationWorker`` in each ``ops/*/worker.py``."""
+    found = []
+    for path in sorted(Path(__file__).parent.glob("*/worker.py")):
+        module = importlib.import_module(f"{__package__}.{path.parent.name}.worker")
+        found += [
+            member
+            for _, member in inspect.getmembers(module, inspect.isclass)
+            if issubclass(member, OperationWorker) and member.__module__ == module.__name__
+        ]
+    return found

@@ -1,0 +1,1 @@
+"""``on_workers``: call a function once on each worker."""

@@ -1,0 +1,66 @@
+"""The commands of ``fold``.
+
+With ``SUM``, ``MIN`` or ``MAX``, a steady round is one ``Fold``, answered by one MPI reduction. For that, all
+ranks need the same ``BufferLayout``. If the fold is new, or a result's schema has changed, the workers keep
+their totals and the driver negotiates one: ``DescribeResult``, and then ``AdoptSchema``.
+
+With the user's own ``op``, or in a reproducible run, results are merged in Python instead: ``FoldByMerging``.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mpimr.protocol import Command, Reply, TaskCommand
+
+
+@dataclass
+class Fold(TaskCommand[Reply]):
+    """Apply the function to each partition, and reduce the results in a layout that was negotiated before."""
+
+    op: str  # the value of an Op, which pickles faster than the Op
+    layout: int | None  # None if there is none yet
+    skip_empty: bool
+
+
+@dataclass
+class ResultSchema(Reply):
+    """The one payload is the schema of the total that the worker has kept."""
+
+    first_partition: int | None  # None if it has no result
+
+
+@dataclass
+class DescribeResult(Command[ResultSchema]):
+    """Reply with the schema of the last ``Fold``'s total."""
+
+
+@dataclass
+class AdoptSchema(Command[Reply]):
+    """Make a layout for the schema that is broadcast with this, and reduce the kept total in it."""
+
+    dataset: int
+    op: str
+    layout: int  # the id by which later folds name it
+
+
+class PartialNode(NamedTuple):
+    """Says which partitions a partial result covers."""
+
+    node: tuple[int, int]  # see partials.Node
+    first_partition: int | None  # None if all were skipped
+
+
+@dataclass
+class Partials(Reply):
+    """Partial results, with one payload for each node."""
+
+    nodes: list[PartialNode]
+
+
+@dataclass
+class FoldByMerging(TaskCommand[Partials]):
+    """Apply the function to each partition, and merge the results as far as this worker can."""
+
+    op: str | int  # the value of an Op, or the id of the user's function
+    fixed_order: bool
+    skip_empty: bool

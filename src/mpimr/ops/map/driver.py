@@ -1,0 +1,62 @@
+"""The driver's side of ``map`` and ``collect``."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mpimr.driver.partition_map import PartitionMap
+from mpimr.ops.base import DatasetInfo, Transformation, summaries_of
+from mpimr.ops.map.messages import Fetch, Map, MapAndKeep
+from mpimr.protocol import PartitionValues
+from mpimr.serialize.functions import Function
+from mpimr.serialize.payload import Payload
+from mpimr.worker.partition import PartitionSummary
+
+
+def map_to_driver(
+    data: PartitionMap, fn: Function, broadcast: list[Payload], scatter: list[Payload] | None
+) -> list[Any]:
+    """Return the function's result for each partition, in order."""
+    return data.values(data.ask(Map(data.id, data.dispatcher.functions.id_of(fn)), broadcast, scatter))
+
+
+def fetch(data: PartitionMap, indices: range) -> list[Any]:
+    """Return a copy of each of these partitions."""
+    dispatcher = data.dispatcher
+    stored = dispatcher.input_server.fetch(data.id, indices) if dispatcher.is_idle else None
+    if stored is not None:
+        return data.values([PartitionValues(list(indices), payloads=stored)])
+    return data.values(data.ask(Fetch(data.id, indices), only=indices))
+
+
+@dataclass(frozen=True)
+class MapTransformation(Transformation):
+    """``map(keep=True)``: each partition is the function's result for the parent's at the same index."""
+
+    fn: Function
+    broadcast: list[Payload]
+    scatter: list[Payload] | None
+
+    def compute(
+        self, target: PartitionMap, parents: list[PartitionMap], parent_infos: list[DatasetInfo]
+    ) -> DatasetInfo:
+        (parent,), (info,) = parents, parent_infos
+        summaries = self._run(target, parent)
+        target.all_empty = parent.all_empty
+        return DatasetInfo(
+            summaries,
+            info.files,
+            left_out=info.left_out,
+            ids=info.ids,
+            dropped_rows=info.dropped_rows,
+            kept_rows=info.kept_rows,
+            key_partitioning=info.key_partitioning,
+        )
+
+    def recompute(self, target: PartitionMap, parents: list[PartitionMap], indices: set[int]) -> None:
+        self._run(target, *parents)
+
+    def _run(self, target: PartitionMap, parent: PartitionMap) -> list[PartitionSummary]:
+        command = MapAndKeep(parent.id, parent.dispatcher.functions.id_of(self.fn), target.id)
+        replies = parent.ask(command, self.broadcast, self.scatter)
+        target.owners, target.sources = list(parent.owners), parent.sources
+        return summaries_of(replies)

@@ -1,0 +1,56 @@
+"""A worker's side of ``map`` and ``collect``."""
+
+from functools import partial
+from typing import Any
+
+from mpimr.ops.base import PartitionsKept
+from mpimr.ops.map.messages import Fetch, Map, MapAndKeep
+from mpimr.protocol import PartitionValues
+from mpimr.serialize.payload import Payload, copy_payload, deserialize, serialize_result
+from mpimr.worker.operation import OperationWorker, handles
+from mpimr.worker.partition import Partition, summarize
+from mpimr.worker.state import LocalPartitions
+
+
+class MapWorker(OperationWorker):
+    """Handles the commands of ``map`` and ``collect``."""
+
+    @handles(Map)
+    def map(self, command: Map, payloads: list[Payload]) -> PartitionValues:
+        state, reply = self.state, PartitionValues([])
+        broadcast = [deserialize(payload) for payload in payloads]
+        results, threaded = reply.payloads, state.threads is not None
+
+        def call(partition: Partition) -> Any:
+            # A task may reuse the writable arrays that the one before returned. Only the last need not be
+            # copied.
+            if results and not threaded:
+                header, buffers = results[-1]
+                results[-1] = header, [b if memoryview(b).readonly else bytes(b) for b in buffers]
+            return state.call_map(command.function, broadcast, partition)
+
+        for partition, result in state.run_tasks(state.datasets[command.dataset], call):
+            reply.indices.append(partition.task.index)
+            results.append(copy_payload(serialize_result(result)) if threaded else serialize_result(result))
+        return reply
+
+    @handles(MapAndKeep)
+    def map_and_keep(self, command: MapAndKeep, payloads: list[Payload]) -> PartitionsKept:
+        state, kept, summaries = self.state, {}, {}
+        call = partial(state.call_map, command.function, [deserialize(payload) for payload in payloads])
+        for partition, result in state.run_tasks(state.datasets[command.dataset], call):
+            kept[partition.task.index] = partition.derive(result)
+            summaries[partition.task.index] = summarize(result)
+        state.datasets[command.target] = LocalPartitions(dict(sorted(kept.items())))
+        return PartitionsKept(summaries)
+
+    @handles(Fetch)
+    def fetch(self, command: Fetch, _: list[Payload]) -> PartitionValues:
+        state, dataset = self.state, self.state.datasets[command.dataset]
+        if dataset.dynamic is None:
+            held = dataset.partitions
+            wanted = state.as_current_task([held[index] for index in command.indices if index in held])
+        else:
+            wanted = state.tasks(dataset)  # the driver assigns only those that it wants
+        fetched = {partition.task.index: serialize_result(partition.get()) for partition in wanted}
+        return PartitionValues(list(fetched), payloads=list(fetched.values()))
