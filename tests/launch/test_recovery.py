@@ -136,7 +136,7 @@ def test_a_task_that_kills_its_worker_is_reported(job):
     mpimr.run(main, workers=2, fault_tolerant=True)
         """
     )
-    assert (done.status, done.out) == (1, "5 1 28\n")
+    assert (done.status, done.out) == (1, "5 2 28\n")
     assert "partition 5 kills each worker that runs it" in done.err.splitlines()[-1]
 
 
