@@ -74,6 +74,11 @@ def find() -> str:
     raise LaunchError(f"{problem}.")
 
 
+def is_intel(launcher: str) -> bool:
+    """Whether this is Intel MPI's launcher, the only one that comes with a bootstrap proxy."""
+    return Path(launcher).resolve().with_name("hydra_bstrap_proxy").exists()
+
+
 def settings(environment: Mapping[str, str] = os.environ, one_host: bool = True) -> dict[str, str]:
     """Return the variables to add to ``environment`` for a launch. The user's own settings are kept."""
     chosen = _users_settings(environment)

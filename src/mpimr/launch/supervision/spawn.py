@@ -147,7 +147,7 @@ def _plan_launch(directory: Path, ranks_by_host: dict[str, int], settings: Setti
     variables = environment.for_new_ranks(hide_allocation=one_host and not use_srun)
     variables |= mpiexec.settings(variables, one_host) | thread_settings()
     variables["PYTHONIOENCODING"] = "utf-8:backslashreplace"
-    # A line for each rank is the one form of host list that Open MPI, MPICH, Intel MPI and srun all take.
+    # srun and Intel MPI take no counts after the hosts' names, but a file with a line for each rank.
     host_file, name_here = directory / "hosts", os.environ["SLURMD_NODENAME"] if use_srun else here
     host_file.write_text(
         "".join(f"{name_here if host == here else host}\n" * count for host, count in ranks_by_host.items())
@@ -163,7 +163,10 @@ def _plan_launch(directory: Path, ranks_by_host: dict[str, int], settings: Setti
         launcher = mpiexec.find()
         options, recovery_variables = mpiexec.recovery_options(launcher, settings, len(ranks_by_host) == 1)
         variables |= recovery_variables
-        command = [launcher, *options] if one_host else [launcher, *options, "-machinefile", str(host_file)]
+        command = [launcher, *options]
+        if not one_host:
+            listed = ",".join(f"{host}:{count}" for host, count in ranks_by_host.items())
+            command += ["-machinefile", str(host_file)] if mpiexec.is_intel(launcher) else ["-host", listed]
     command += ["-n", str(sum(ranks_by_host.values()))]
     if "--with-ft" in command:
         command += ULFM_EXIT_WRAPPER
