@@ -1,9 +1,12 @@
 """Batch scripts, as text. tests/cluster runs them."""
 
+import os
 import shlex
 
 import pytest
 from harness import MPIMR, ROOT, Command, succeed
+
+from mpimr.launch import status_file
 
 
 def test_every_argument_is_quoted():
@@ -63,3 +66,14 @@ def test_srun_is_told_the_cpus_of_a_task(write, tmp_path):
     words = "batch", "--launcher", "srun", "--", "doctor"
     done = Command(*MPIMR, *words, env=job | {"PATH": str(tmp_path)}, cwd=tmp_path).finish()
     assert " -n 3 --cpus-per-task=4 " in done.out
+
+
+@pytest.mark.parametrize("reader_left", [False, True])
+def test_a_driver_whose_launcher_hung_up_is_not_done(tmp_path, reader_left):
+    reading, writing = os.pipe()
+    with open(reading) as reader, open(writing) as writer:
+        if reader_left:
+            reader.close()
+        variables = {status_file.VARIABLE: str(tmp_path / "status")}
+        Command(*MPIMR, "--version", env=variables, stderr=writer).finish()
+    assert status_file.read(tmp_path / "status").state == ("running" if reader_left else "done")

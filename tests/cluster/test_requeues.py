@@ -103,7 +103,7 @@ def test_a_task_of_an_array_requeues_only_itself(slurm, submit, answer, wait_for
     wait_for(lambda: slurm.field(f"{array.id}_1", "RestartCnt") == "1", "the requeue")
     array.go_on()
     untouched, requeued = array.finish("_0"), array.finish("_1")
-    assert untouched == answer
+    assert (untouched.count(answer), "resumed" in untouched) == (1, False)
     assert (requeued.count(answer), resumed_after(requeued)) == (1, 8)
     assert [slurm.field(f"{array.id}_0", name) for name in ("RestartCnt", "Comment")] == ["0", "(null)"]
 

@@ -7,6 +7,7 @@ trusted for that: ``mpiexec`` may exit with 0 after it has lost a host.
 import atexit
 import json
 import os
+import select
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,7 +28,7 @@ class DriverStatus:
     """The content of the file.
 
     ``state`` is ``"done"`` once the driver's process has exited of its own accord, with whatever status.
-    It stays ``"running"`` if the process lost a rank or was killed, even after its last run.
+    It stays ``"running"`` if the process lost a rank or its launcher, or was killed, even after its last run.
     """
 
     state: Literal["starting", "running", "suspended", "done"] = "starting"
@@ -50,7 +51,8 @@ class StatusWriter:
         self._path, self._final_state = path, "done"
         self._status = DriverStatus(host=socket.gethostname(), pid=os.getpid())
         self._update(state="running")
-        atexit.register(self._at_exit)
+        if path is not None:
+            atexit.register(self._at_exit)
 
     @contextmanager
     def recording_run(self, settings: Settings) -> Iterator[None]:
@@ -66,7 +68,8 @@ class StatusWriter:
             raise
 
     def _at_exit(self) -> None:
-        if os.getpid() == self._status.pid:  # and not a child that was forked
+        is_forked_child = os.getpid() != self._status.pid
+        if not is_forked_child and not _launcher_has_hung_up():
             self._update(state=self._final_state)
 
     def _update(self, **changes: Any) -> None:
@@ -74,6 +77,17 @@ class StatusWriter:
         if self._path is not None:
             Path(f"{self._path}.part").write_text(json.dumps(asdict(self._status)))
             os.replace(f"{self._path}.part", self._path)
+
+
+def _launcher_has_hung_up() -> bool:
+    """Whether nothing reads this process's standard error any more.
+
+    Open MPI's launcher closes it when a node is lost. The driver may then exit by the error of its next
+    ``print``, before it is killed, and that must not pass for an exit of its own accord.
+    """
+    errors = select.poll()
+    errors.register(2, select.POLLOUT)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in errors.poll(0))
 
 
 @cache
