@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def own_reducer(block: int, _: int) -> int:
+def block_partitioner(block: int, _: int) -> int:
     """The partitioner of such a shuffle: block i goes to reducer i."""
     return block
 

@@ -35,7 +35,7 @@ def as_array(value: Any) -> NDArray[Any]:
         raise mpimr.InputError("the rows have different lengths") from None
 
 
-def given_start(init: Any, read: Callable[[Any], Any]) -> tuple[NDArray[np.float64], str]:
+def initial_values(init: Any, read: Callable[[Any], Any]) -> tuple[NDArray[np.float64], str]:
     """Return the argument ``init`` as float64, and its name for messages.
 
     ``init`` is rows of numbers, or a path that ``read`` gets them from.

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 import mpimr
 from mpimr._errors import argument, check_tolerance, whole_number
 from mpimr.apps import _plots
-from mpimr.apps._inputs import cached_points, given_start, name_of
+from mpimr.apps._inputs import cached_points, initial_values, name_of
 from mpimr.apps._kmeans import lloyd, pictures
 from mpimr.apps._kmeans.seeding import seed_centers
 from mpimr.apps._kmeans.space import Array, check_k, converted, measure_space
@@ -165,7 +165,7 @@ def kmeans(
 
 def _checked_start(init: Any, k: int, columns: list[str] | None) -> tuple[Array, str]:
     """Return the centers in ``init``, and its name for messages."""
-    start, name = given_start(init, partial(_read_start, columns))
+    start, name = initial_values(init, partial(_read_start, columns))
     start = start[:, None] if start.ndim == 1 else start
     if start.ndim != 2 or len(start) != k:
         raise mpimr.InputError(f"{name} must have k = {k} rows, but has the shape {start.shape}")

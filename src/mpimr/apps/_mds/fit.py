@@ -15,7 +15,7 @@ from mpimr._errors import argument, check_tolerance, whole_number
 from mpimr._resources import require_spread
 from mpimr._text import plural
 from mpimr.apps import _plots
-from mpimr.apps._inputs import cached_points, given_start, name_of
+from mpimr.apps._inputs import cached_points, initial_values, name_of
 from mpimr.apps._kept_rows import kept_input_rows
 from mpimr.apps._mds import pictures, smacof, triangle, weighted
 from mpimr.apps._mds.triangle import Array, Items, SquareMatrix
@@ -282,7 +282,7 @@ def _check_size(
 
 
 def _checked_start(init: Any, count: int, dims: int) -> Array:
-    start, name = given_start(init, lambda path: mpimr.io.table(path).read())
+    start, name = initial_values(init, lambda path: mpimr.io.table(path).read())
     if start.shape != (count, dims):
         raise mpimr.InputError(
             f"{name} must have {count} rows of {dims} finite numbers ({argument('dims')}), not {start.shape}"

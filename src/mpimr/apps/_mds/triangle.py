@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpimr
-from mpimr.apps._blocks import only_value, own_reducer
+from mpimr.apps._blocks import block_partitioner, only_value
 
 Array = NDArray[Any]
 
@@ -100,7 +100,7 @@ def from_matrix(
         partial(_join_tiles, cuts),
         (matrix.first_rows, cuts, items),
         partitions=len(cuts) - 1,
-        partitioner=own_reducer,
+        partitioner=block_partitioner,
         keep=True,
     )
     checks: list[_BlockCheck] = reduced.map(_check_of)

@@ -9,7 +9,7 @@ a data set of one partition, the degrees, whose worker updates the search.
 import numpy as np
 
 import mpimr
-from mpimr.apps._blocks import only_value, own_reducer
+from mpimr.apps._blocks import block_partitioner, only_value
 from mpimr.apps._mds import triangle
 from mpimr.apps._mds.triangle import COLUMN_STEP, Array, Items, SquareMatrix, TriangleBlock
 
@@ -27,7 +27,7 @@ def add_weights(
         blocks = blocks.map(_with_unit_weights, keep=True)
     else:
         joined = triangle.from_matrix(mr, weights, cuts, "weights").map_reduce(
-            _keyed_by_block, _with_weights, partitioner=own_reducer, reducers=blocks, keep=True
+            _keyed_by_block, _with_weights, partitioner=block_partitioner, reducers=blocks, keep=True
         )
         blocks = joined.map(only_value, keep=True)
     if len(items.names) == 1:

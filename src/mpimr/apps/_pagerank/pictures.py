@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from mpimr.apps import _plots
 
-MOST_BARS = 25
+MAX_BARS = 25
 
 
 def draw(

@@ -177,7 +177,7 @@ def pagerank(
     dangling = int((adjacency.outflow == 0).sum())
     result = PageRankResult(ids, ranks, loop.iterations, loop.converged, adjacency.edges, dangling, sources)
     if plot is not None:
-        pictures.draw(plot, ids, ranks, result.top(pictures.MOST_BARS), result.links)
+        pictures.draw(plot, ids, ranks, result.top(pictures.MAX_BARS), result.links)
     return result
 
 

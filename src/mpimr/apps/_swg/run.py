@@ -21,7 +21,7 @@ from mpimr._errors import argument, whole_number
 from mpimr._resources import require_spread
 from mpimr._text import plural
 from mpimr.apps import _plots
-from mpimr.apps._blocks import only_value, own_reducer
+from mpimr.apps._blocks import block_partitioner, only_value
 from mpimr.apps._plots import PathLike
 from mpimr.apps._swg import pictures, saved
 from mpimr.apps._swg.pictures import Digest
@@ -256,7 +256,7 @@ class _AllPairsAlignment:
                 partial(_join_blocks, layout, reserved),
                 self._encoded,
                 partitions=blocks,
-                partitioner=own_reducer,
+                partitioner=block_partitioner,
                 keep=True,
             )
         rows: mpimr.Dataset = reduced.map(only_value, keep=True)
