@@ -57,7 +57,7 @@ CASES = {
     ),
     "link": (
         lambda mr, at: apps.pagerank(mr, text(at, "1 " * 60_000)),
-        "line 1: is longer .* --format adjacency",
+        'line 1: is longer .* format="adjacency"',
     ),
 }
 
@@ -77,7 +77,7 @@ def test_what_fits_is_not_refused(tmp_path, monkeypatch):
 
 
 def test_a_line_of_text(tmp_path, monkeypatch):
-    monkeypatch.setattr("mpimr.io.text_files._LONGEST_LINE", 1 << 20)
+    monkeypatch.setattr("mpimr.io.streams.text._MAX_LINE_BYTES", 1 << 20)
     with mpimr.start(0) as mr:
         assert mr.cache(mpimr.io.text(text(tmp_path, ("a" * (2**20 - 1) + "\n") * 3))).fold(len) == 3 << 20
         with pytest.raises(mpimr.InputError, match="longer than the limit of 1 MiB; break it up"):

@@ -10,7 +10,7 @@ import mpimr
 def parser(request, monkeypatch):
     """Text has two parsers, and small files would meet only the first."""
     if request.param == "arrow":
-        monkeypatch.setattr("mpimr.io.tables.delimited._SMALLEST_FOR_ARROW", 1)
+        monkeypatch.setattr("mpimr.io.tables.arrow.MIN_CSV_BYTES", 1)
 
 
 @pytest.fixture

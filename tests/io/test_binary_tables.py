@@ -127,9 +127,7 @@ def test_choosing_a_data_set(read, tmp_path):
     with h5py.File(path := tmp_path / "two.h5", "w") as file:
         file.update(first=ROWS, second=ROWS[:5], times=np.arange(3))
     assert read(path, dataset="times").rows.tolist() == [[0], [1], [2]]
-    with pytest.raises(
-        mpimr.InputError, match="several tables, 'first', 'second'; choose one with --dataset"
-    ):
+    with pytest.raises(mpimr.InputError, match="several tables, 'first', 'second'; choose one with dataset"):
         read(path)
     with pytest.raises(mpimr.InputError, match="no data set 'third'"):
         read(path, dataset="third")

@@ -122,7 +122,7 @@ def test_columns_and_targets(read, write):
 def test_missing_values(read, write, hole):
     path = write(f"x,y\n1,2\n\n{hole},4\n5,6\n")
     with pytest.raises(
-        mpimr.InputError, match=r"line 4: the value in column 'x' is missing .* --drop-missing"
+        mpimr.InputError, match=r"line 4: the value in column 'x' is missing .* drop_missing=True"
     ):
         read(path, 2)
     assert read(path, 2, drop_missing=True).rows.tolist() == [[1, 2], [5, 6]]
@@ -140,18 +140,18 @@ def test_missing_values(read, write, hole):
         ("x,y\n1,2\n3,4,5\n6,7,8\n", "line 3: ragged row: 3 fields, not 2"),
         ("1,2\n3,4,5\n6,7,8\n", "line 1: ragged row: 2 fields, not 3"),
         ("1 2\n3 4\n5\n", "line 3: ragged row"),
-        ("v\n1,5\n2,5\n3,1\n", "one column with decimal commas.* --decimal ,"),
+        ("v\n1,5\n2,5\n3,1\n", 'one column with decimal commas.* decimal=","'),
         ("x,y\n1,2\n3,oops\n5,6\n", "line 3: 'oops' in column 'y' is not a number"),
-        ("1,oops\n3,4\n5,6\n", "line 1: 'oops' .* --header"),
+        ("1,oops\n3,4\n5,6\n", "line 1: 'oops' .* header=True"),
         ("x,y\n1,2\nx,y\n5,6\n", "line 3: 'x'"),
         ("x,y\n1,2\n#DIV/0!,3\n", "line 3: '#DIV/0!'"),
         ("x,y\n1,2\n1_0,3\n", "line 3: '1_0'"),
         ("x,y\n1,$5\n2,$6\n", r"line 2: '\$5'"),
         ("x;y\n1,5;2\n1.234;3,5\n", "line 3: '1.234'"),
         ('x,y\n"1,234",2\n"5,678",3\n', "line 2: .* decimals or thousands"),
-        ("x;y\n1.200;2\n900;3\n", "line 2: .* decimals or thousands; give --decimal ."),
-        ("id,x\na,1\nb,2\nTotal,3\n,\n", "is called 'Total'.* --skip-footer 1"),
-        ("id,x\na,1\nb,2\nMean,1.5\nSD,0.7\nN,2\n", "is called 'Mean'.* --skip-footer 3"),
+        ("x;y\n1.200;2\n900;3\n", 'line 2: .* decimals or thousands; give decimal="."'),
+        ("id,x\na,1\nb,2\nTotal,3\n,\n", "is called 'Total'.* skip_footer=1"),
+        ("id,x\na,1\nb,2\nMean,1.5\nSD,0.7\nN,2\n", "is called 'Mean'.* skip_footer=3"),
         ("x,y\n1,2\n3,-inf\n", "line 3: the value in column 'y' is infinite"),
         ("x,y\n1,2\n3,1e999\n", "line 3: .* infinite"),
         ('x,t\n1,"a\nb"\nNaN,c\n', "line 4: .* missing"),
@@ -260,7 +260,7 @@ def test_a_footer(read, write, partitions):
     [
         ("id,x\n4,1\n#5,2\n6,3\n", "line 3: passed over as a comment"),
         ('x,note\n1,a\n2,"\n3,b\n4,"\n5,c\n', "line 3: a quoted field takes in 2 lines that look like rows"),
-        ("gene,2019,2020\na,1,3\nb,3,5\n", "line 1: taken as data; if it is the header, give --header"),
+        ("gene,2019,2020\na,1,3\nb,3,5\n", "line 1: taken as data; if it is the header, give header=True"),
     ],
 )
 def test_a_doubt_is_noted(read, write, capsys, content, note):

@@ -12,7 +12,7 @@ BIG = 2**64 - 1
 @pytest.fixture(autouse=True, params=["python", "arrow"])
 def parsers(request, monkeypatch):
     if request.param == "arrow":
-        monkeypatch.setattr("mpimr.io.graphs.text._SMALLEST_FOR_ARROW", 1)
+        monkeypatch.setattr("mpimr.io.tables.arrow.MIN_CSV_BYTES", 1)
 
 
 def read(path, partitions=1, **options):
@@ -102,7 +102,9 @@ def test_links_at_the_top_that_look_like_comments(write, capsys, last):
         assert links == [("#ai", "#ml"), ("#ml", "#ai"), tuple(last.split(","))]
     assert "comment" not in capsys.readouterr().err
     read([path, write("a,b\n", "more")])
-    assert f"{path}, line 2: taken as a comment; if it is a link, give --no-header" in capsys.readouterr().err
+    assert (
+        f"{path}, line 2: taken as a comment; if it is a link, give header=False" in capsys.readouterr().err
+    )
 
 
 def test_weights_of_vertices(write, tmp_path):
@@ -146,15 +148,15 @@ MARKET = "%%MatrixMarket matrix coordinate pattern general\n"
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (f"{ROWS}3 x 1\n", "line 301: 'x' is not an id.*--names"),
+        (f"{ROWS}3 x 1\n", "line 301: 'x' is not an id.*names=True"),
         (f"1 2 1\n3 0x1F 1\n{ROWS}", "line 2: '0x1F' is not an id"),
         (f"{ROWS}3 {BIG + 1} 1\n", "line 301: '18446744073709551616' is not an id"),
         (f"{ROWS}3 1.23E+15 1\n", "line 301: '1.23E.15' is not an id"),
         (f"{ROWS}3 4 -1\n", "line 301: '-1' is not a weight"),
         (f"{ROWS}3 4 nan\n", "line 301: 'nan' is not a weight"),
         (f"{ROWS}3", "line 301: ragged row: 1 field, not 3"),
-        ("1 2 3\n2 3\n3 1 2\n", "line 2: .*--format adjacency"),
-        ("a b c d\nb c\nc a d\n", "line 2: .*--format adjacency"),
+        ("1 2 3\n2 3\n3 1 2\n", 'line 2: .*format="adjacency"'),
+        ("a b c d\nb c\nc a d\n", 'line 2: .*format="adjacency"'),
         ("0 1 0 1 1\n" * 5, "A dense matrix is not read"),
         (f"{ROWS}#DIV/0! 4 1\n", "line 301: '#DIV/0!' is not an id"),
         ("1 2\n", "too few for a weight"),
@@ -192,9 +194,9 @@ def test_what_could_be_misread(write):
     assert read(write("1.000 2.000\n"))[1] == [(1, 2)]
     for content, name, message in [
         ("1 2\n2 1.000\n", "a.txt", "line 2: the point in '1.000' may mark thousands"),
-        ("from,to\na,b\nb,NA\n", "a.txt", "line 3: 'NA' may be a missing id.* --names"),
+        ("from,to\na,b\nb,NA\n", "a.txt", "line 3: 'NA' may be a missing id.* names=True"),
         ("from,to\na,b\nfrom,to\nb,c\n", "a.txt", "line 3: repeats the header"),
-        ("3 3 1\n1 2 1\n", "a.mtx", "give --header if it starts with a line of sizes"),
+        ("3 3 1\n1 2 1\n", "a.mtx", "give header=True if it starts with a line of sizes"),
         ("1,2,1\n2,3,\n3,1,1\n", "a.csv", "line 2: "),
     ]:
         with pytest.raises(mpimr.InputError, match=message):

@@ -89,16 +89,16 @@ def test_each_file_gets_the_first_encoding_that_fits(write, tmp_path):
     [
         (
             b"ok\n" * 50 + b"caf\xe9\nz",
-            "offset 153: byte 0xe9 is not valid utf-8.*--encoding",
+            "offset 153: byte 0xe9 is not valid utf-8.*encoding=",
             "caf\ufffd\nz",
         ),
         (b"\xef\xbb\xbf" + b"ok\n" * 50 + b"\xed\xa0\x80", "offset 153: byte 0xed", "\ufffd"),
-        (b"ok\n" * 50 + b"caf\xc3", "offset 153: the file is cut off.*--errors replace", "caf\ufffd"),
+        (b"ok\n" * 50 + b"caf\xc3", 'offset 153: the file is cut off.*errors="replace"', "caf\ufffd"),
         (("ok\n" * 50).encode("utf-16") + b"x", "offset 302: the file is cut off", "ok\n\ufffd"),
         (gzip.compress(b"ok\n" * 50 + b"\xff"), "offset 150 after decompression: byte 0xff", "\ufffd"),
         (
             gzip.compress(b"ok\n" * 50 + b"end")[:-5],
-            r"cut off at offset \d+ \(153 after.*--errors replace",
+            r"cut off at offset \d+ \(153 after.*errors=\"replace\"",
             "end",
         ),
         (b"\x89PNG\0\0\1", "binary data", "PNG\0\0\1"),
@@ -120,7 +120,7 @@ def test_several_streams(write, compression):
     for at in 0, len(second) // 2:
         path = write(first + second[:at] + bytes([second[at] ^ 16]) + second[at + 1 :])
         with pytest.raises(
-            mpimr.InputError, match=r"(damaged before|cut off at) offset \d+.*--errors replace"
+            mpimr.InputError, match=r'(damaged before|cut off at) offset \d+.*errors="replace"'
         ):
             blocks(path)
         assert blocks(path, 1, errors="replace")[0].startswith("one\n" * 600_000)

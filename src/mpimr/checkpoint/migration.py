@@ -30,6 +30,8 @@ from mpimr.checkpoint.fingerprint import Fact, Fingerprinter, NoBroadcast, first
 from mpimr.checkpoint.inputs import Event, FileDigests, InputLog
 from mpimr.checkpoint.storage import FORMAT_VERSION, EncodedValue, Entry
 from mpimr.checkpoint.values import ValueDecoder, encode
+from mpimr.io.graphs.base import GraphOptions
+from mpimr.io.tables.base import TableOptions
 
 # The functions with which mpimr itself derived data sets.
 _INTERNAL_FUNCTIONS = {
@@ -277,6 +279,8 @@ class _Format1Decoder(ValueDecoder):
             "mpimr._pickling._with_cache": lambda fn, parameters: lru_cache(**parameters)(fn),
             "mpimr._pickling._fill_class": lambda cls, packed: None,  # it is then saved by name
             "mpimr.transport.parcel._array": self._array,
+            "mpimr.io.tables.base.Options": TableOptions,
+            "mpimr.io.graphs.base.Options": GraphOptions,
         }
         if path in special:
             return special[path]

@@ -1,4 +1,4 @@
-"""Files that lie on the local disks of particular hosts."""
+"""Host names, and the paths of files that lie on the local disks of particular hosts."""
 
 import os
 import socket
@@ -8,11 +8,12 @@ Copies = tuple[tuple[str, str], ...]  # (host, path there), the first replica fi
 
 
 def this_host() -> str:
+    """Return the name by which partition files know this host."""
     return os.environ.get("MPIMR_HOST") or socket.gethostname()
 
 
 def same_host(one: str, other: str) -> bool:
-    """Whether two names agree, where either may lack its domain."""
+    """Tell whether two host names agree, where either may lack its domain."""
     one, other = f"{one.lower()}.", f"{other.lower()}."
     return one.startswith(other) or other.startswith(one)
 
@@ -24,7 +25,10 @@ class NodePath(str):
 
     def __new__(cls, copies: Copies) -> Self:
         here = this_host()
-        self = super().__new__(cls, next((p for host, p in copies if same_host(host, here)), copies[0][1]))
+        _, first_path = copies[0]
+        self = super().__new__(
+            cls, next((path for host, path in copies if same_host(host, here)), first_path)
+        )
         self.copies = copies
         return self
 
@@ -33,5 +37,5 @@ class NodePath(str):
 
 
 def holders(path: str | None) -> tuple[str, ...] | None:
-    """The hosts that can read ``path``; ``None`` if all can."""
+    """Return the hosts that can read ``path``, or ``None`` if all can."""
     return tuple(host for host, _ in path.copies) if isinstance(path, NodePath) else None

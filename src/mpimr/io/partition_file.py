@@ -1,4 +1,7 @@
-"""Partition files: which hosts hold each file of a data set. The format is in docs/node-local.md."""
+"""Partition files (``.pf``), which say on which hosts' local disks each file of a data set lies.
+
+One is a CSV file with a row for each replica of each file, under a comment that gives its format version.
+"""
 
 import csv
 import os
@@ -14,22 +17,25 @@ ENDING = ".pf"
 FORMAT_VERSION = 1
 
 _FIELDS = ["file_id", "node_id", "file_path", "replication_no"]
+_PATH_COLUMN = _FIELDS.index("file_path")
 _BANNER = "# mpimr partition file, format "
+_NUMBER = re.compile(r"\d{1,18}")
 
 
 def write_partition_file(path: PathLike, files: Iterable[Copies]) -> None:
+    """Write the replicas of each file. Files are numbered from 0, and their replicas from 1."""
     with (
-        replacing(path) as aside,
-        open(aside, "w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+        replacing(path) as temporary,
+        open(temporary, "w", encoding="utf-8", errors="surrogateescape", newline="") as file,
     ):
         file.write(f"{_BANNER}{FORMAT_VERSION}\n{','.join(_FIELDS)}\n")
         for number, copies in enumerate(files):
-            for replica, (host, place) in enumerate(copies, 1):
-                file.write(f"{number},{_quoted(host)},{_quoted(place)},{replica}\n")
+            for replica, (host, file_path) in enumerate(copies, 1):
+                file.write(f"{number},{_quoted(host)},{_quoted(file_path)},{replica}\n")
 
 
 def _quoted(cell: str) -> str:
-    """The csv module would leave a carriage return bare."""
+    """Quote a cell if it needs that. The csv module would leave a carriage return unquoted."""
     return '"' + cell.replace('"', '""') + '"' if re.search(r'[",\r\n]', cell) else cell
 
 
@@ -37,12 +43,12 @@ def read_partition_file(path: str) -> list[NodePath]:
     """Return the files in the order of their ids."""
     files: dict[int, dict[int, tuple[str, str]]] = {}
     for line, row in _rows(path):
-        if len(row) != 4 or not (row[1] and all(re.fullmatch(r"\d{1,18}", cell) for cell in row[::3])):
+        number, host, file_path, replica = row if len(row) == len(_FIELDS) else [""] * len(_FIELDS)
+        if not (host and _NUMBER.fullmatch(number) and _NUMBER.fullmatch(replica)):
             raise InputError(f"{path}, line {line}: expected {','.join(_FIELDS)}, such as 0,node1,/data/a,1")
-        number, host, place, replica = row
-        if not os.path.isabs(place) or "\0" in place:
-            raise InputError(f"{path}, line {line}: {place!r} is not an absolute path")
-        if files.setdefault(int(number), {}).setdefault(int(replica), (host, place)) != (host, place):
+        if not os.path.isabs(file_path) or "\0" in file_path:
+            raise InputError(f"{path}, line {line}: {file_path!r} is not an absolute path")
+        if files.setdefault(int(number), {}).setdefault(int(replica), (host, file_path)) != (host, file_path):
             raise InputError(f"{path}, line {line}: file {number} has a replica {replica} already")
     if not files:
         raise InputError(f"{path}: the partition file lists no files")
@@ -50,14 +56,15 @@ def read_partition_file(path: str) -> list[NodePath]:
 
 
 def _rows(path: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number and the cells of each row of data. Paths keep their blanks and any odd bytes."""
     with reading(path, csv.Error), open(path, "rb") as peek:
         encoding = "utf-16" if peek.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
         with open(path, encoding=encoding, errors="surrogateescape", newline="") as file:
             rows = csv.reader(file, skipinitialspace=True, strict=True)
             for row in rows:
-                version = re.match(rf"{_BANNER}(\d{{1,18}})", ", ".join(row))
+                version = re.match(f"{_BANNER}({_NUMBER.pattern})", ", ".join(row))
                 if version and int(version[1]) > FORMAT_VERSION:
                     raise InputError(f"{path}: has format {version[1]}, which needs a newer mpimr")
-                cells = [cell if at == 2 else cell.strip() for at, cell in enumerate(row)]
+                cells = [cell if column == _PATH_COLUMN else cell.strip() for column, cell in enumerate(row)]
                 if any(cells) and not cells[0].startswith("#") and cells != _FIELDS:
                     yield rows.line_num, cells

@@ -1,4 +1,4 @@
-"""From what the user named (files, globs, folders) to a list of files."""
+"""From what the user named (files, glob patterns, folders and partition files) to a list of files."""
 
 import glob
 import os
@@ -14,11 +14,14 @@ COMPRESSED_ENDINGS = (".gz", ".bz2", ".xz")
 
 
 def as_list(paths: Paths) -> list[str]:
+    """Return one path or several as a list of strings."""
     return [os.fspath(name) for name in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
-def expand(paths: Paths, endings: Collection[str], fall_back: bool = True) -> tuple[list[str], list[str]]:
-    """Return the absolute paths of the files in input order, and of those passed over.
+def expand(
+    paths: Paths, endings: Collection[str] = (), fall_back: bool = True
+) -> tuple[list[str], list[str]]:
+    """Return the absolute paths of the files in input order, and of those that were skipped.
 
     Globs and folders are sorted. A folder or a partition file gives those of its files that have one
     of ``endings``; or all, if there are no endings, or if none has one and ``fall_back`` is set.
@@ -27,23 +30,23 @@ def expand(paths: Paths, endings: Collection[str], fall_back: bool = True) -> tu
     names = as_list(paths)
     if not names:
         raise InputError("no input files were given")
-    files, passed_over = [], []
+    files, skipped = [], []
     for name in names:
         for match in _matches(os.path.expanduser(name)):
             found: Sequence[str]
             if os.path.isdir(match):
-                found = _below(match)
-            elif _regular(match).lower().endswith(partition_file.ENDING):
+                found = _files_below(match)
+            elif _require_regular(match).lower().endswith(partition_file.ENDING):
                 found = partition_file.read_partition_file(match)
             else:
                 files.append(match)
                 continue
-            known = {path for path in found if ending(path) in endings}
-            if not endings or (fall_back and not known):
-                known = set(found)
-            files += [path for path in found if path in known]
-            passed_over += [path for path in found if path not in known]
-    return files, passed_over
+            wanted = {path for path in found if ending(path) in endings}
+            if not endings or (fall_back and not wanted):
+                wanted = set(found)
+            files += [path for path in found if path in wanted]
+            skipped += [path for path in found if path not in wanted]
+    return files, skipped
 
 
 def named_files(paths: Paths) -> Iterator[tuple[str, str]]:
@@ -51,38 +54,50 @@ def named_files(paths: Paths) -> Iterator[tuple[str, str]]:
     for name in as_list(paths):
         for match in _matches(os.path.expanduser(name)):
             if os.path.isdir(match):
-                yield from ((os.path.relpath(path, match), path) for path in _below(match, hidden=(".",)))
+                for path in _files_below(match, hidden=(".",)):
+                    yield os.path.relpath(path, match), path
             else:
-                yield os.path.basename(match), _regular(match)
+                yield os.path.basename(match), _require_regular(match)
 
 
 def ending(path: str | os.PathLike[str]) -> str:
-    """The ending that names a file's format: ``.csv`` for ``a.CSV.gz``."""
+    """Return the ending that names a file's format: ``.csv`` for ``a.CSV.gz``."""
     name = Path(os.fspath(path).lower())
     return (Path(name.stem) if name.suffix in COMPRESSED_ENDINGS else name).suffix
 
 
-def _regular(path: str) -> str:
+def skipped_files_note(skipped: Sequence[str], kind: str) -> list[str]:
+    """Return a note for ``Plan.notes`` if ``expand`` skipped any files, and else none."""
+    return [f"passed over files that are not named like {kind}: {listing(skipped)}"] if skipped else []
+
+
+def listing(names: Sequence[str], limit: int = 12) -> str:
+    """Return the first names, of files or of columns, for a message."""
+    shown = ", ".join(f"{name!r:.120}" for name in names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def _require_regular(path: str) -> str:
     if not os.path.isfile(path):
         raise InputError(f"{path}: not a regular file; workers cannot read a pipe, a device or a broken link")
     return path
 
 
 def _matches(name: str) -> list[str]:
+    """Return the absolute paths that a name gives, as it is or else as a glob pattern."""
     found = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
     if not found:
-        raise InputError(
-            f"{name}: {'no file matches this pattern' if glob.escape(name) != name else 'no such file'}"
-        )
-    if "**" in name and found != [name]:  # it has gone through the folders already
+        is_pattern = glob.escape(name) != name
+        raise InputError(f"{name}: {'no file matches this pattern' if is_pattern else 'no such file'}")
+    if "**" in name and found != [name]:  # such a pattern has listed the folders' files already
         found = [match for match in found if not os.path.isdir(match)] or found[:1]
     return [str(Path(match).absolute()) for match in found]
 
 
-def _below(folder: str, hidden: tuple[str, ...] = (".", "_")) -> list[str]:
+def _files_below(folder: str, hidden: tuple[str, ...] = (".", "_")) -> list[str]:
     found, seen = [], set()
-    for parent, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:  # a link has led back to it
+    for parent, folders, files in os.walk(folder, onerror=_raise_unreadable, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:  # a symbolic link has led back to it
             folders.clear()
             continue
         seen.add(real)
@@ -90,8 +105,8 @@ def _below(folder: str, hidden: tuple[str, ...] = (".", "_")) -> list[str]:
         found += [os.path.join(parent, name) for name in files if not name.startswith(hidden)]
     if not found:
         raise InputError(f"{folder}: the folder holds no files")
-    return sorted(map(_regular, found))
+    return sorted(map(_require_regular, found))
 
 
-def _refuse(error: OSError) -> None:
+def _raise_unreadable(error: OSError) -> None:
     raise InputError(f"{error.filename}: cannot be read: {error.strerror}")

@@ -1,4 +1,4 @@
-"""What a format of graphs has to provide."""
+"""The interface that each format of graphs implements, and the edges that its pieces give."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,53 +9,63 @@ from numpy.typing import NDArray
 
 from mpimr.io.reader import Piece, Scan
 
+# The formats. The last is a list of vertices, with one id a row and perhaps a weight.
+EDGES, ADJACENCY, VERTICES = "edges", "adjacency", "vertices"
+
 
 @dataclass(frozen=True)
-class Options:
-    """The arguments of ``graph`` that say how to interpret a file."""
+class GraphOptions:
+    """The arguments of ``graph`` that say how to interpret a file. Checkpoints depend on these names."""
 
-    format: str  # edges, adjacency, or for a list of vertices, vertices
+    format: str
     weighted: bool
     names: bool
-    columns: Sequence[str | int] | None
-    header: bool | None
-    delimiter: str | None
-    encoding: str | None
-    dataset: str | None
+    columns: Sequence[str | int] | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    dataset: str | None = None
 
 
 class Links(NamedTuple):
-    """One piece, with the ids of the file. Where those are names, the arrays hold positions in ``names``."""
+    """The edges of one piece, with the file's ids. Where those are names, it has positions in ``names``."""
 
     sources: NDArray[Any]
     targets: NDArray[Any]
-    weights: NDArray[np.float64] | None = None
-    lone: NDArray[Any] = np.empty(0, np.uint64)  # vertices that are there even if they have no link
+    weights: NDArray[np.float64] | None = None  # of the edges or, in a list of vertices, of ``lone``
+    lone: NDArray[Any] = np.empty(0, np.uint64)  # vertices that are in the graph even if they have no edge
     names: NDArray[Any] | None = None
 
 
 class GraphFile(Protocol):
-    @property
-    def size(self) -> int: ...
+    """The description of one file."""
 
     @property
-    def named(self) -> bool:
-        """Whether its ids are text."""
+    def size(self) -> int:
+        """The bytes by which the number of its partitions is chosen."""
 
     @property
-    def notes(self) -> Sequence[str]: ...
+    def ids_are_names(self) -> bool: ...
 
     @property
-    def sequential(self) -> bool: ...
+    def notes(self) -> Sequence[str]:
+        """Guesses about the file that the user should hear of."""
 
     @property
-    def announced(self) -> int | None:
-        """The number of entries that it claims to have."""
+    def sequential(self) -> bool:
+        """Whether neighbouring pieces are read faster than scattered ones."""
 
-    def cut(self, count: int, named: bool, scan: Scan) -> Sequence[Piece]:
-        """Pieces whose values are ``Links``, and whose rows are their entries. ``named`` is for all files."""
+    @property
+    def announced_entries(self) -> int | None:
+        """The number of entries that its header claims, if it has such a header."""
+
+    def cut(self, count: int, ids_are_names: bool, scan: Scan) -> Sequence[Piece]:
+        """Return pieces whose values are ``Links``, and whose rows are their entries.
+
+        Ids are names in all files of a graph if they are in any.
+        """
 
 
-def narrow(ids: NDArray[Any]) -> NDArray[Any]:
-    """Most ids fit in half the memory."""
+def compact_ids(ids: NDArray[Any]) -> NDArray[Any]:
+    """Return the ids as uint32 if they fit, which halves their memory, and else as uint64."""
     return ids.astype(np.uint32 if ids.max(initial=0) < 2**32 else np.uint64, copy=False)

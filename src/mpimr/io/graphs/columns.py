@@ -1,59 +1,54 @@
-"""Which columns of an edge list hold the source, the target and the weight."""
+"""Finding which columns of an edge list hold the source, the target and the weight."""
 
 import re
 from collections.abc import Sequence
 
-from mpimr._errors import InputError
-from mpimr.io.graphs.base import Options
-from mpimr.io.tables.selection import listing
+from mpimr._errors import InputError, argument
+from mpimr._text import plural
+from mpimr.io.graphs.base import VERTICES, GraphOptions
+from mpimr.io.paths import listing
+from mpimr.io.tables.delimited.header import INDEX_NAMES
 
-_OF = r"(?:[ _.]?(?:node|vertex|page))?(?:[ _.]?(?:id|name))?"
-_ROLES = [
-    re.compile(rf"(?:source|src|from|origin){_OF}|(?:node|vertex|id|protein|gene)[ _.]?[1a]", re.IGNORECASE),
-    re.compile(
-        rf"(?:target|dst|dest|destination|to){_OF}|(?:node|vertex|id|protein|gene)[ _.]?[2b]", re.IGNORECASE
-    ),
-    re.compile(r"weights?", re.IGNORECASE),
-]
-_VERTEX = re.compile(r"(?:node|vertex|page)?[ _.]?(?:id|name)?s?", re.IGNORECASE)
-
-
-def is_header(cells: Sequence[str], options: Options) -> bool:
-    """Whether a row names its columns in words that are used for that."""
-    if options.format == "vertices":
-        return any(len(cell) > 1 and _VERTEX.fullmatch(cell) for cell in cells)
-    if asked := [name for name in options.columns or () if isinstance(name, str) and not name.isdecimal()]:
-        return asked[0] in cells
-    return all(any(map(role.fullmatch, cells)) for role in _ROLES[:2])
+# The usual names of such columns.
+_SUFFIX, _ITEM = r"(?:[ _.]?(?:node|vertex|page))?(?:[ _.]?(?:id|name))?", r"(?:node|vertex|id|protein|gene)"
+_SOURCE = re.compile(rf"(?:source|src|from|origin){_SUFFIX}|{_ITEM}[ _.]?[1a]", re.IGNORECASE)
+_TARGET = re.compile(rf"(?:target|dst|dest|destination|to){_SUFFIX}|{_ITEM}[ _.]?[2b]", re.IGNORECASE)
+_WEIGHT = re.compile(r"weights?", re.IGNORECASE)
+_VERTEX = re.compile(r"(?=..)(?:node|vertex|page)?[ _.]?(?:id|name)?s?", re.IGNORECASE)
 
 
-def choose_columns(path: str, names: Sequence[str], options: Options) -> list[int]:
-    """``names`` is the header, or has an item for each column."""
-    index = int(len(names) > 1 and names[0] in ("", "Unnamed: 0"))  # as pandas and R write one
-    if options.format == "vertices":
-        own = next((at for at, name in enumerate(names) if len(name) > 1 and _VERTEX.fullmatch(name)), index)
-        weight = next((at for at, name in enumerate(names) if _ROLES[2].fullmatch(name)), own + 1)
-        return [own, weight] if options.weighted and weight < len(names) else [own]
+def is_header(cells: Sequence[str], options: GraphOptions) -> bool:
+    """Tell whether a row has the usual names of columns, or those that the user gave."""
+    if options.format == VERTICES:
+        return any(map(_VERTEX.fullmatch, cells))
+    if given := [name for name in options.columns or () if isinstance(name, str) and not name.isdecimal()]:
+        return given[0] in cells
+    return any(map(_SOURCE.fullmatch, cells)) and any(map(_TARGET.fullmatch, cells))
+
+
+def choose_columns(path: str, names: Sequence[str], options: GraphOptions) -> list[int]:
+    """Return the positions of the ids, and then of any weight. ``names`` has an item for each column."""
+    first = 1 if len(names) > 1 and names[0] in INDEX_NAMES else 0
+    if options.format == VERTICES:
+        vertex = _position(_VERTEX, names, first)
+        weight = _position(_WEIGHT, names, vertex + 1)
+        return [vertex, weight] if options.weighted and weight < len(names) else [vertex]
     needed = 3 if options.weighted else 2
     chosen = [_find(path, names, name) for name in options.columns or ()][:needed]
     if not chosen:
-        found = [
-            next((at for at, name in enumerate(names) if role.fullmatch(name)), -1) for role in _ROLES[:2]
-        ]
-        chosen = found if min(found) >= 0 else [index, index + 1]
+        by_name = [_position(_SOURCE, names, -1), _position(_TARGET, names, -1)]
+        chosen = [first, first + 1] if -1 in by_name else by_name
     if len(chosen) < needed:
-        named = (at for at, name in enumerate(names) if _ROLES[2].fullmatch(name))
-        chosen.append(next(named, max(chosen) + 1))
+        chosen.append(_position(_WEIGHT, names, max(chosen) + 1))
     if max(chosen) >= len(names):
-        what = (
-            "a weight, for --weighted"
-            if len(chosen) > 2 and max(chosen[:2]) < len(names)
-            else "a source and a target"
-        )
-        raise InputError(
-            f"{path}: its rows have {len(names)} field{'s' * (len(names) > 1)}, too few for {what}"
-        )
+        has_ids = max(chosen[:2]) < len(names)
+        lacking = f"a weight, for {argument('weighted', True)}" if has_ids else "a source and a target"
+        raise InputError(f"{path}: its rows have {plural(len(names), 'field')}, too few for {lacking}")
     return chosen
+
+
+def _position(pattern: re.Pattern[str], names: Sequence[str], default: int) -> int:
+    return next((position for position, name in enumerate(names) if pattern.fullmatch(name)), default)
 
 
 def _find(path: str, names: Sequence[str], wanted: str | int) -> int:

@@ -9,18 +9,18 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from mpimr._errors import InputError
+from mpimr._errors import InputError, argument
 from mpimr.io.graphs.arrays import ArrayGraph
-from mpimr.io.graphs.base import GraphFile, Options
+from mpimr.io.graphs.base import ADJACENCY, EDGES, VERTICES, GraphFile, GraphOptions
 from mpimr.io.graphs.layout import find_layout
 from mpimr.io.graphs.renumbering import renumbering_pass
 from mpimr.io.graphs.text import TextGraph
 from mpimr.io.paths import Paths, as_list, expand
 from mpimr.io.reader import DistinctKeys, Plan, Reader, Scan, SecondPass, partitions_per_file, scan_here
 from mpimr.io.streams import Stream
-from mpimr.io.tables import base as tables
-from mpimr.io.tables.plan import checked_delimiter, describe_binary
-from mpimr.io.text_files import describe_text, encodings_for_data
+from mpimr.io.streams.text import GUESS, describe_text, parse_encodings
+from mpimr.io.tables.base import TableOptions
+from mpimr.io.tables.plan import MAX_FILES_WITH_NOTES, describe_binary, parse_delimiter
 
 
 def graph(
@@ -37,46 +37,119 @@ def graph(
     encoding: str | None = None,
     dataset: str | None = None,
 ) -> "Graph":
-    """A graph, for ``Driver.cache``. Partitions are ``(sources, targets)``, and weights if ``weighted``.
+    r"""Describe a directed graph as an input for ``Driver.cache``.
 
-    Sources and targets are int32 positions in the data set's ``ids``, which are sorted: unsigned 64-bit
-    numbers, or text if the file has names or ``names`` is set. Links that repeat are all kept.
-    ``undirected`` adds the reverse of each. ``vertices`` is a file that lists ids, which need have no link.
+    Each partition is ``(sources, targets)``, or with ``weighted``, ``(sources, targets, weights)``. Sources
+    and targets are int32 positions in the data set's ``ids``, which are the files' own ids, sorted:
+    unsigned 64-bit numbers, or text. Edges that repeat are all kept.
 
-    The files are edge lists in text, ``.npy``, HDF5 or Parquet, or Matrix Market; or with
-    ``format="adjacency"``, lines of a vertex and its targets. ``columns`` names the source, the target and
-    the weight of an edge list, or gives their positions. The other arguments are as for ``table``.
+    Parameters
+    ----------
+    paths : str, path-like or list of them
+        Files, glob patterns, folders or partition files (``.pf``).
+    format : {"edges", "adjacency"}, default "edges"
+        ``"edges"`` is one edge a row, in text, ``.npy``, HDF5, Parquet or Matrix Market. ``"adjacency"``
+        is text in which each line has a vertex and then its targets.
+    undirected : bool, default False
+        Add the reverse of each edge.
+    weighted : bool, default False
+        Read a weight for each edge, which must be finite and not negative.
+    vertices : str, path-like or list of them, optional
+        Files with one id a line. These vertices are in the graph even if they have no edge.
+    names : bool, default False
+        Take all ids as text. By default they are text only if the files show that.
+    columns : sequence of str or int, optional
+        The source, the target and perhaps the weight of an edge list, by name or by position from 0.
+    header : bool, optional
+        Whether the first row of a text file names the columns. By default this is found from the file,
+        as the next two are.
+    delimiter : str, optional
+        One character, or ``"tab"``. ``"space"`` or ``" "`` means any run of blanks.
+    encoding : str, optional
+        Any text encoding that Python knows.
+    dataset : str, optional
+        The name of the array in an HDF5 file.
+
+    Returns
+    -------
+    Graph
+        The reader. No file is opened until it is cached.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid. ``Driver.cache`` raises it for bad input, with the file and the line.
+
+    Examples
+    --------
+    >>> import mpimr, pathlib
+    >>> _ = pathlib.Path("edges.txt").write_text("10 30\n30 20\n")
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     edges = mr.cache(mpimr.io.graph("edges.txt"))
+    ...     [(sources, targets)] = edges.collect()
+    ...     edges.ids.tolist(), sources.tolist(), targets.tolist()
+    ([10, 20, 30], [0, 2], [2, 1])
     """
-    if format not in ("edges", "adjacency"):
-        raise InputError(f"format must be 'edges' or 'adjacency', not {format!r}")
-    if format == "adjacency" and (weighted or columns is not None):
+    if format not in (EDGES, ADJACENCY):
+        raise InputError(f"{argument('format')} must be 'edges' or 'adjacency', not {format!r}")
+    if format == ADJACENCY and (weighted or columns is not None):
         raise InputError("an adjacency list has no weights and no columns to choose")
     if columns is not None and (isinstance(columns, str) or len(columns) not in (2, 3)):
         raise InputError(
-            f"columns must be those of the source, the target and perhaps the weight, not {columns!r}"
+            f"{argument('columns')} must be those of the source, the target and perhaps the weight, "
+            f"not {columns!r}"
         )
-    options = Options(
-        format, weighted, names, columns, header, checked_delimiter(delimiter), encoding, dataset
+    options = GraphOptions(
+        format, weighted, names, columns, header, parse_delimiter(delimiter), encoding, dataset
     )
     return Graph(as_list(paths), [] if vertices is None else as_list(vertices), undirected, options)
 
 
 def vertex_weights(path: Paths, *, names: bool = False, encoding: str | None = None) -> dict[Any, float]:
-    """Read, here and now, a file with an id on each line, and perhaps a weight after it, by default 1."""
-    options = Options("vertices", True, names, None, None, None, encoding, None)
-    found: dict[Any, float] = {}
-    for file in (_describe(options, name) for name in expand(path, ())[0]):
-        links = file.cut(1, file.named, scan_here)[0].read().value
+    r"""Read a list of vertices with their weights, in this process, such as for personalized PageRank.
+
+    Parameters
+    ----------
+    path : str, path-like or list of them
+        Files with an id on each line, and perhaps a weight after it, which is 1 by default.
+    names : bool, default False
+        Take all ids as text, even those that look like numbers.
+    encoding : str, optional
+        Any text encoding that Python knows. By default it is found from the file.
+
+    Returns
+    -------
+    dict of int or str to float
+        The weight of each id. The weights of an id that repeats are added.
+
+    Raises
+    ------
+    InputError
+        If a file cannot be read, or has an id or a weight that is invalid.
+
+    Examples
+    --------
+    >>> import mpimr, pathlib
+    >>> _ = pathlib.Path("seeds.csv").write_text("id,weight\n7,2\n9,0.5\n")
+    >>> mpimr.io.vertex_weights("seeds.csv")
+    {7: 2.0, 9: 0.5}
+    """
+    options = GraphOptions(VERTICES, weighted=True, names=names, encoding=encoding)
+    paths, _ = expand(path)
+    totals: dict[Any, float] = {}
+    for file in map(partial(_describe, options), paths):
+        (piece,) = file.cut(1, file.ids_are_names, scan_here)
+        links = piece.read().value
         ids: NDArray[Any] = links.lone if links.names is None else links.names[links.lone]
         weights = np.ones(len(ids)) if links.weights is None else links.weights
         for vertex, weight in zip(ids.tolist(), weights.tolist(), strict=True):
-            found[vertex] = found.get(vertex, 0) + weight
-    return found
+            totals[vertex] = totals.get(vertex, 0) + weight
+    return totals
 
 
 @dataclass(frozen=True)
 class Graph(Reader):
-    """What ``graph`` returns. Its pieces give ``Links``, which the runtime renumbers."""
+    """The reader that ``graph`` returns. Its pieces give ``Links``, which the runtime renumbers."""
 
     repeatable = False
     has_second_pass = True
@@ -84,41 +157,47 @@ class Graph(Reader):
     paths: list[str]
     vertices: list[str]
     undirected: bool
-    options: Options
+    options: GraphOptions
 
     def second_pass(self, distinct_keys: DistinctKeys, files: list[str]) -> SecondPass:
         return renumbering_pass(distinct_keys, files[0], self.undirected, self.options.weighted)
 
     def plan(self, partitions: int | None, scan: Scan) -> Plan:
-        paths = expand(self.paths, ())[0]
+        paths, _ = expand(self.paths)
         files: list[GraphFile] = scan(partial(_describe, self.options), paths)
+        announced = [file.announced_entries for file in files]
         if self.vertices:
-            listed = Options(
-                "vertices", False, self.options.names, None, None, None, self.options.encoding, None
-            )
-            files += scan(partial(_describe, listed), expand(self.vertices, ())[0])
-        named, counts = (
-            any(file.named for file in files),
-            partitions_per_file(partitions, [file.size for file in files]),
-        )
+            options = GraphOptions(VERTICES, False, self.options.names, encoding=self.options.encoding)
+            vertex_paths, _ = expand(self.vertices)
+            files += scan(partial(_describe, options), vertex_paths)
+        ids_are_names = any(file.ids_are_names for file in files)
+        counts = partitions_per_file(partitions, [file.size for file in files])
         pieces = [
-            piece for file, count in zip(files, counts, strict=True) for piece in file.cut(count, named, scan)
+            piece
+            for file, count in zip(files, counts, strict=True)
+            for piece in file.cut(count, ids_are_names, scan)
         ]
-        claims = [file.announced for file in files[: len(paths)]]
-        check = None if None in claims else partial(_check_entries, paths[0], sum(filter(None, claims)))
-        notes = [note for file in files[:3] for note in file.notes]
-        return Plan(pieces, (), notes=notes, sequential=any(file.sequential for file in files), check=check)
+        return Plan(
+            pieces,
+            row_shape=(),
+            notes=[note for file in files[:MAX_FILES_WITH_NOTES] for note in file.notes],
+            sequential=any(file.sequential for file in files),
+            check=None
+            if None in announced
+            else partial(_check_entries, paths[0], sum(filter(None, announced))),
+        )
 
 
-def _describe(options: Options, path: str) -> GraphFile:
-    if (table := describe_binary(Stream.of(path), tables.Options(options.dataset))) is not None:
+def _describe(options: GraphOptions, path: str) -> GraphFile:
+    if (table := describe_binary(Stream.of(path), TableOptions(options.dataset))) is not None:
         return ArrayGraph.of(table, options)
-    file = describe_text(encodings_for_data(options.encoding), "strict", True, path)
+    file = describe_text(path, parse_encodings(options.encoding) or GUESS, as_bytes=True)
     layout = find_layout(file, options)
-    skipped = sum(4 * len(line) + 8 for _, line in islice(file.numbered_lines(), layout.skipped))
-    return TextGraph(file, layout, options.weighted, file.start + skipped if skipped else 0)
+    # In any encoding, a character takes at most four bytes, and a line break eight.
+    head_bytes = sum(4 * len(line) + 8 for _, line in islice(file.numbered_lines(), layout.lines_above_data))
+    return TextGraph(file, layout, options.weighted, file.start + head_bytes if head_bytes else 0)
 
 
-def _check_entries(path: str, announced: int, found: int, _: int) -> None:
+def _check_entries(path: str, announced: int, found: int, _dropped: int) -> None:
     if found != announced:
         raise InputError(f"{path}: announces {announced} entries, but has {found}; is it cut off?")

@@ -1,36 +1,38 @@
 """Keeping together the lines of an edge list that a quoted field runs over."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from mpimr.io.tables.records import ends_open
-from mpimr.io.text_files import TextPiece
+from mpimr.io.reader import Scan
+from mpimr.io.streams.text import TextPiece
+from mpimr.io.tables.delimited.records import ends_in_quotes
 
 
-def survey(item: tuple[TextPiece, str]) -> tuple[bool, bool]:
-    """Whether a piece ends within quotes if it begins outside them, and if it begins inside."""
-    block = item[0].read().value
+def join_at_quotes(pieces: list[TextPiece], delimiter: str, scan: Scan) -> list[TextPiece]:
+    """Return the pieces, with each that starts within quotes made part of the one before."""
+    joined: list[TextPiece] = []
+    in_quotes = False
+    for piece, ends in zip(pieces, scan(partial(_probe_quotes, delimiter), pieces), strict=True):
+        joined.append(TextPiece(piece.file, joined.pop().start, piece.stop) if in_quotes else piece)
+        in_quotes = ends[in_quotes]
+    return joined
+
+
+def _probe_quotes(delimiter: str, piece: TextPiece) -> dict[bool, bool]:
+    """Return whether a piece ends within quotes, by whether it starts within them."""
+    block = piece.read().value
     text = block.decode() if b'"' in block else ""
-    return ends_open(text, item[1]), ends_open(text, item[1], True)
-
-
-def joined(pieces: list[TextPiece], surveys: list[tuple[bool, bool]]) -> list[TextPiece]:
-    """A piece that begins within quotes becomes part of the one before."""
-    whole: list[TextPiece] = []
-    inside = False
-    for piece, ends in zip(pieces, surveys, strict=True):
-        whole.append(TextPiece(piece.file, whole.pop().start, piece.stop) if inside else piece)
-        inside = ends[inside]
-    return whole
+    return {starts: ends_in_quotes(text, delimiter, starts) for starts in (False, True)}
 
 
 def whole_records(lines: Iterator[tuple[int, str]], delimiter: str) -> Iterator[tuple[int, str]]:
     """Join the lines of each record, under the number of its first. One that never closes takes the rest."""
-    for at, line in lines:
-        if '"' in line and ends_open(line, delimiter):
+    for number, line in lines:
+        if '"' in line and ends_in_quotes(line, delimiter):
             parts = [line]
             for _, more in lines:
                 parts.append(more)
-                if not ends_open(more, delimiter, True):
+                if not ends_in_quotes(more, delimiter, starts_in_quotes=True):
                     break
             line = "\n".join(parts)
-        yield at, line
+        yield number, line

@@ -1,43 +1,47 @@
-"""Edge lists, adjacency lists, lists of vertices and Matrix Market.
+"""Parsing graphs in text: edge lists, adjacency lists, lists of vertices and Matrix Market.
 
-``_parse_slowly`` defines what a file means, and words the errors. Arrow parses the pieces of edge lists
-that hold nothing unusual, and hands over at the first doubt.
+There are two parsers. ``_LineParser`` defines what a file means, and words the errors. Arrow is far quicker,
+and parses the pieces of edge lists that hold nothing unusual; on anything else it gives way to the first.
 """
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from mpimr._errors import InputError
-from mpimr.io.graphs.base import Links, narrow
-from mpimr.io.graphs.layout import Layout, as_id, cells_of, is_comment, may_be_link
-from mpimr.io.graphs.quotes import joined, survey, whole_records
+from mpimr._errors import InputError, argument
+from mpimr._text import plural
+from mpimr.io.graphs.base import ADJACENCY, EDGES, VERTICES, Links, compact_ids
+from mpimr.io.graphs.layout import GraphLayout
+from mpimr.io.graphs.lines import is_comment, may_be_edge, parse_id, split_cells
+from mpimr.io.graphs.quotes import join_at_quotes, whole_records
 from mpimr.io.reader import Block, Scan
-from mpimr.io.tables.records import BLANKS, COMMENT, UNCLOSED, UnclosedQuoteError, number
-from mpimr.io.text_files import TextFile, TextPiece
+from mpimr.io.streams.text import TextFile, TextPiece
+from mpimr.io.tables import arrow
+from mpimr.io.tables.delimited.records import BLANKS, COMMENT, UNCLOSED, UnclosedQuoteError, parse_number
 
-_SMALLEST_FOR_ARROW = 16 << 10
 _COMMENT_LINES = re.compile(rf"(?m)^(?:{COMMENT}|[ \t]*%).*".encode())
+_AS_NAMES = f"give {argument('names', True)}"
 
 
 @dataclass(frozen=True)
 class TextGraph:
+    """A ``GraphFile`` for text."""
+
     file: TextFile
-    layout: Layout
+    layout: GraphLayout
     weighted: bool
-    skipped_bytes: int  # an upper bound
+    max_data_start: int  # a piece that starts at or after this offset has no line above the data
 
     @property
     def size(self) -> int:
-        return self.file.stop - self.file.start
+        return self.file.size
 
     @property
-    def named(self) -> bool:
-        return self.layout.named
+    def ids_are_names(self) -> bool:
+        return self.layout.ids_are_names
 
     @property
     def notes(self) -> Sequence[str]:
@@ -48,25 +52,27 @@ class TextGraph:
         return not self.file.stream.seekable
 
     @property
-    def announced(self) -> int | None:
+    def announced_entries(self) -> int | None:
         return self.layout.entries
 
-    def cut(self, count: int, named: bool, scan: Scan) -> Sequence["_Piece"]:
+    def cut(self, count: int, ids_are_names: bool, scan: Scan) -> Sequence["_TextGraphPiece"]:
+        if ids_are_names and self.layout.vertices is not None:
+            raise InputError(
+                f"{self.file.stream.path}: its ids are numbers, but those of another file are names"
+            )
         texts = self.file.cut(count)
-        if len(texts) > 1 and self.layout.may_quote:
-            texts = joined(texts, scan(survey, [(text, self.layout.delimiter) for text in texts]))
-        return [_Piece(self, text, named) for text in texts]
-
-
-class _LineError(Exception):
-    """Its argument is what is wrong with the line in hand."""
+        if len(texts) > 1 and self.layout.may_have_quotes:
+            texts = join_at_quotes(texts, self.layout.delimiter, scan)
+        return [_TextGraphPiece(self, text, ids_are_names) for text in texts]
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _TextGraphPiece:
+    """Whole records of a ``TextGraph``."""
+
     graph: TextGraph
     text: TextPiece
-    named: bool
+    ids_are_names: bool
 
     @property
     def source(self) -> str:
@@ -78,177 +84,176 @@ class _Piece:
 
     def read(self) -> Block:
         layout, block, skipped = self.graph.layout, self.text.read().value, 0
-        if self.text.start < self.graph.skipped_bytes:
-            skipped = max(layout.skipped + 1 - self.text.first_line(), 0)
-            block = [*block.split(b"\n", skipped), *[b""] * skipped][skipped]
-        quick = layout.format == "edges" and len(block) >= _SMALLEST_FOR_ARROW
-        links = (self._parse_quickly(block) if quick else None) or self._parse_slowly(block, skipped)
+        if self.text.start < self.graph.max_data_start:
+            skipped = max(layout.lines_above_data + 1 - self.text.first_line(), 0)
+            block = b"".join(block.split(b"\n", skipped)[skipped:])
+        links = None
+        if layout.format == EDGES and len(block) >= arrow.MIN_CSV_BYTES:
+            links = _parse_with_arrow(block, layout, self.ids_are_names)
+        links = links or self._parse_in_python(block, skipped)
         entries = len(links.sources)
         if self.graph.weighted and links.weights is None:
-            links = links._replace(
-                weights=np.ones(len(links.lone) if layout.format == "vertices" else entries)
-            )
+            links = links._replace(weights=np.ones(len(links.lone) if layout.format == VERTICES else entries))
         if layout.symmetric:
             links = both_ways(links)
-        if layout.vertices is not None and self.text.start == self.text.file.start:
-            if self.named:
-                raise InputError(f"{self.source}: its ids are numbers, but those of another file are names")
+        if (
+            layout.vertices is not None and self.text.start == self.text.file.start
+        ):  # the first piece has them
             links = links._replace(lone=np.arange(1, layout.vertices + 1, dtype=np.uint32))
         return Block(links, entries)
 
-    def _parse_slowly(self, block: bytes, skipped: int) -> Links:
-        layout = self.graph.layout
-        names: dict[str, int] = {}
-        sources, targets, lone, weights = list[int](), list[int](), list[int](), list[float]()
-
-        def vertex(cell: str) -> int:
-            if cell in layout.suspects:
-                raise _LineError(
-                    f"{cell!r} may be a missing id; remove the line, or give --names if it is a name"
-                )
-            if self.named and cell:
-                return names.setdefault(cell, len(names))
-            if not cell:
-                raise _LineError("an id is missing")
-            if (found := as_id(cell)) is None:
-                hint = "; to take all ids as text, give --names" * (layout.vertices is None)
-                raise _LineError(f"{cell!r:.60} is not an id, a whole number from 0 to 2^64 - 1{hint}")
-            if cell.endswith(".000") and not layout.floats:
-                raise _LineError(
-                    f"the point in {cell!r:.60} may mark thousands; save ids without one, or give --names"
-                )
-            if layout.vertices is not None and not 1 <= found <= layout.vertices:
-                raise _LineError(f"{found} lies outside the matrix, whose rows are 1 to {layout.vertices}")
-            return found
-
-        for at, line in whole_records(enumerate(block.decode().split("\n"), skipped), layout.delimiter):
+    def _parse_in_python(self, block: bytes, skipped: int) -> Links:
+        parser = _LineParser(self.graph.layout, self.ids_are_names)
+        lines = enumerate(block.decode().split("\n"), skipped)
+        for offset, line in whole_records(lines, self.graph.layout.delimiter):
             try:
-                if not (cells := self._cells(line)):
-                    continue
-                if layout.format == "adjacency":
-                    lone.append(vertex(cells[0].removesuffix(":")))
-                    targets += [vertex(cell) for cell in cells[1:] if cell not in ("", ":")]
-                    sources += lone[-1:] * (len(targets) - len(sources))
-                    continue
-                if layout.format == "edges" and len(layout.columns) == 3 and len(cells) == layout.columns[2]:
-                    raise _LineError("the weight is missing; fill it in, or leave out --weighted")
-                if len(cells) <= max(layout.columns) or (
-                    len(cells) > layout.fields and layout.fields <= len(layout.columns)
-                ):
-                    raise _LineError(
-                        f"ragged row: {len(cells)} field{'s' * (len(cells) > 1)}, not {layout.fields}"
-                    )
-                picked = [cells[column] for column in layout.columns]
-                if picked[:2] == layout.header:
-                    raise _LineError("repeats the header; give the files that were joined one by one")
-                for ids in [lone] if layout.format == "vertices" else [sources, targets]:
-                    ids.append(vertex(picked.pop(0)))
-                weights += map(_weight, picked)
+                parser.add(line)
             except (_LineError, UnclosedQuoteError) as error:
                 cause = error if isinstance(error, _LineError) else UNCLOSED
-                raise InputError(f"{self.source}, line {self.text.first_line() + at}: {cause}") from None
-        a, b, c = (narrow(np.array(ids, np.uint64)) for ids in (sources, targets, lone))
-        return Links(
-            a, b, np.array(weights) if weights else None, c, _texts(list(names)) if self.named else None
+                raise InputError(f"{self.source}, line {self.text.first_line() + offset}: {cause}") from None
+        return parser.links()
+
+
+class _LineError(Exception):
+    """What is wrong with a line. The caller adds the file and the line's number."""
+
+
+class _LineParser:
+    """Collects the edges and vertices of a piece, one record at a time."""
+
+    def __init__(self, layout: GraphLayout, ids_are_names: bool) -> None:
+        self._layout, self._ids_are_names = layout, ids_are_names
+        self._names: dict[str, int] = {}
+        self._sources: list[int] = []
+        self._targets: list[int] = []
+        self._lone: list[int] = []
+        self._weights: list[float] = []
+
+    def add(self, line: str) -> None:
+        layout = self._layout
+        if not is_comment(line):
+            cells = split_cells(line, layout.delimiter)
+        elif self._ids_are_names and layout.format == EDGES and may_be_edge(line):
+            cells = split_cells(line, layout.delimiter)
+            cells = cells if len(cells) == layout.fields else []
+        else:
+            cells = []
+        if cells and layout.format == ADJACENCY:
+            self._add_neighbours(cells)
+        elif cells:
+            self._add_row(cells)
+
+    def links(self) -> Links:
+        sources, targets, lone = (
+            compact_ids(np.array(ids, np.uint64)) for ids in (self._sources, self._targets, self._lone)
         )
+        names = np.array(list(self._names), np.dtypes.StringDType()) if self._ids_are_names else None
+        return Links(sources, targets, np.array(self._weights) if self._weights else None, lone, names)
 
-    def _cells(self, line: str) -> list[str]:
-        layout = self.graph.layout
-        if is_comment(line):
-            tag = self.named and layout.format == "edges" and may_be_link(line)
-            cells = cells_of(line, layout.delimiter) if tag else []
-            return cells if len(cells) == layout.fields else []
-        cells = cells_of(line, layout.delimiter)
-        if layout.format == "adjacency" and cells and layout.delimiter != BLANKS:
+    def _add_neighbours(self, cells: list[str]) -> None:
+        if self._layout.delimiter != BLANKS:  # in "a: b,c", the first cell holds a neighbour too
             cells[:1] = map(str.strip, re.split(": |\t", cells[0], maxsplit=1))
-        return cells
+        source = self._vertex(cells[0].removesuffix(":"))
+        targets = [self._vertex(cell) for cell in cells[1:] if cell not in ("", ":")]
+        self._lone.append(source)
+        self._sources += [source] * len(targets)
+        self._targets += targets
 
-    def _parse_quickly(self, block: bytes) -> Links | None:
-        import pyarrow
-        from pyarrow import csv
+    def _add_row(self, cells: list[str]) -> None:
+        layout, columns = self._layout, self._layout.columns
+        if layout.format == EDGES and len(columns) == 3 and len(cells) == columns[2]:
+            raise _LineError(f"the weight is missing; fill it in, or leave out {argument('weighted')}")
+        # More cells than usual are allowed where some columns are not read anyway.
+        if len(cells) <= max(columns) or (len(cells) > layout.fields and layout.fields <= len(columns)):
+            raise _LineError(f"ragged row: {plural(len(cells), 'field')}, not {layout.fields:,}")
+        chosen = [cells[column] for column in columns]
+        if chosen[:2] == layout.header:
+            raise _LineError("repeats the header; give the files that were joined one by one")
+        if layout.format == VERTICES:
+            vertex, *weight = chosen
+            self._lone.append(self._vertex(vertex))
+        else:
+            source, target, *weight = chosen
+            self._sources.append(self._vertex(source))
+            self._targets.append(self._vertex(target))
+        self._weights += map(_parse_weight, weight)
 
-        layout = self.graph.layout
-        if b"#" in block or b"%" in block:
-            if self.named and _COMMENT_LINES.search(block):
-                return None
-            block = _COMMENT_LINES.sub(b"", block)
-        delimiter = layout.delimiter
-        if (
-            b'"' in block or b"{" in block or (not self.named and (b"x" in block or b"X" in block))
-        ):  # Arrow would read 0x1F
-            return None
-        if delimiter == BLANKS:
-            block, delimiter = block.replace(b"\t", b" "), " "
-            if self.named and not block.isascii():  # other blanks
-                return None
-        wanted = list(map(str, layout.columns))
-        kinds = [pyarrow.string() if self.named else pyarrow.uint64()] * 2 + [pyarrow.float64()]
-        try:
-            table = csv.read_csv(
-                pyarrow.BufferReader(block),
-                csv.ReadOptions(
-                    use_threads=False, block_size=64 << 20, column_names=list(map(str, range(layout.fields)))
-                ),
-                csv.ParseOptions(delimiter=delimiter),
-                csv.ConvertOptions(
-                    column_types=dict(zip(wanted, kinds, strict=False)),
-                    include_columns=wanted,
-                    null_values=[],
-                ),
-                pyarrow.system_memory_pool(),
+    def _vertex(self, cell: str) -> int:
+        """Return a numeric id, or the position of a name among those seen so far."""
+        layout = self._layout
+        if not cell:
+            raise _LineError("an id is missing")
+        if cell in layout.missing_names:
+            raise _LineError(f"{cell!r} may be a missing id; remove the line, or {_AS_NAMES} if it is a name")
+        if self._ids_are_names:
+            return self._names.setdefault(cell, len(self._names))
+        if (number := parse_id(cell)) is None:
+            hint = f"; to take all ids as text, {_AS_NAMES}" if layout.vertices is None else ""
+            raise _LineError(f"{cell!r:.60} is not an id, a whole number from 0 to 2^64 - 1{hint}")
+        if cell.endswith(".000") and not layout.ids_are_floats:
+            raise _LineError(
+                f"the point in {cell!r:.60} may mark thousands; save ids without one, or {_AS_NAMES}"
             )
-        except (pyarrow.ArrowInvalid, pyarrow.ArrowKeyError):
-            return None
-        if not table.num_rows or len(set(wanted)) < len(wanted):
-            return None
-        weights = _numbers(table[wanted[2]], np.float64).copy() if len(wanted) > 2 else None
-        if weights is not None and not ((weights >= 0) & (weights < np.inf)).all():
-            return None
-        if self.named:
-            encoded = pyarrow.concat_arrays(
-                [*table[wanted[0]].chunks, *table[wanted[1]].chunks]
-            ).dictionary_encode()
-            names = encoded.dictionary.to_pylist()
-            odd = layout.suspects.union(layout.header)
-            if not all(name and name == name.strip() and name not in odd for name in names):
-                return None
-            codes = _numbers(pyarrow.chunked_array([encoded.indices]), np.uint32).copy()
-            return Links(codes[: table.num_rows], codes[table.num_rows :], weights, names=_texts(names))
-        sources, targets = (narrow(_numbers(table[name], np.uint64)) for name in wanted[:2])
-        if layout.vertices is not None and not all(
-            ids.min() >= 1 and ids.max() <= layout.vertices for ids in (sources, targets)
-        ):
-            return None
-        return Links(sources, targets, weights)
+        if layout.vertices is not None and not 1 <= number <= layout.vertices:
+            raise _LineError(f"{number} lies outside the matrix, whose rows are 1 to {layout.vertices}")
+        return number
 
 
-def both_ways(links: Links) -> Links:
-    """With the reverse of each link, but for those from a vertex to itself."""
-    sources, targets, weights = links[:3]
-    apart = sources != targets
-    return links._replace(
-        sources=np.concatenate([sources, targets[apart]]),
-        targets=np.concatenate([targets, sources[apart]]),
-        weights=None
-        if weights is None or len(weights) != len(apart)
-        else np.concatenate([weights, weights[apart]]),
-    )
-
-
-def _weight(cell: str) -> float:
-    value = number(cell, "," if "," in cell else ".")
+def _parse_weight(cell: str) -> float:
+    value = parse_number(cell)
     if value is None or not 0 <= value < math.inf:
         raise _LineError(f"{cell!r:.60} is not a weight, a finite number that is not negative")
     return value
 
 
-def _numbers(column: Any, dtype: Any) -> Any:
-    """Arrow's own conversion would import pandas."""
-    parts = [
-        np.frombuffer(c.buffers()[1], dtype, len(c) + c.offset)[c.offset :] for c in column.chunks if len(c)
-    ]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+def _parse_with_arrow(block: bytes, layout: GraphLayout, ids_are_names: bool) -> Links | None:
+    """Return ``None`` wherever Arrow might not read the block as ``_LineParser`` does."""
+    import pyarrow
+
+    if b"#" in block or b"%" in block:
+        if ids_are_names and _COMMENT_LINES.search(block):
+            return None
+        block = _COMMENT_LINES.sub(b"", block)
+    may_have_hex = not ids_are_names and (b"x" in block or b"X" in block)  # Arrow would accept 0x1F
+    if b'"' in block or b"{" in block or may_have_hex or len(set(layout.columns)) < len(layout.columns):
+        return None
+    if layout.delimiter == BLANKS:
+        if ids_are_names and not block.isascii():  # it may have other blanks
+            return None
+        block = block.replace(b"\t", b" ")
+    id_type = pyarrow.string() if ids_are_names else pyarrow.uint64()
+    types = dict(zip(layout.columns, [id_type, id_type, pyarrow.float64()], strict=False))
+    parse = {"delimiter": layout.delimiter}
+    columns = arrow.read_csv(block, layout.fields, types, block_size=64 << 20, parse=parse, null_values=[])
+    if columns is None:
+        return None
+    sources, targets, *weight_column = columns.values()
+    if not (edges := len(sources)):
+        return None
+    weights = arrow.to_numpy(weight_column[0], np.float64).copy() if weight_column else None
+    if weights is not None and not ((weights >= 0) & (weights < np.inf)).all():
+        return None
+    if ids_are_names:
+        encoded = pyarrow.concat_arrays([*sources.chunks, *targets.chunks]).dictionary_encode()
+        names, refused = encoded.dictionary.to_pylist(), layout.missing_names.union(layout.header)
+        if not all(name and name == name.strip() and name not in refused for name in names):
+            return None
+        codes = arrow.to_numpy(pyarrow.chunked_array([encoded.indices]), np.uint32).copy()
+        return Links(codes[:edges], codes[edges:], weights, names=np.array(names, np.dtypes.StringDType()))
+    ends = [compact_ids(arrow.to_numpy(ids, np.uint64)) for ids in (sources, targets)]
+    if layout.vertices is not None and any(ids.min() < 1 or ids.max() > layout.vertices for ids in ends):
+        return None
+    return Links(ends[0], ends[1], weights)
 
 
-def _texts(names: list[str]) -> Any:
-    return np.array(names, np.dtypes.StringDType())
+def both_ways(links: Links) -> Links:
+    """Add the reverse of each edge, but for those from a vertex to itself."""
+    sources, targets, weights = links.sources, links.targets, links.weights
+    reversible = sources != targets
+    if weights is not None:  # those of a list of vertices do not belong to edges
+        weights = np.concatenate([weights, weights[reversible]]) if len(weights) == len(sources) else None
+    return links._replace(
+        sources=np.concatenate([sources, targets[reversible]]),
+        targets=np.concatenate([targets, sources[reversible]]),
+        weights=weights,
+    )

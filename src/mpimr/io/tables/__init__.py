@@ -1,1 +1,1 @@
-"""Tables of numbers: one module a file format, and the planning that they share."""
+"""Tables of numbers: one module for each file format, and the planning that they share."""

@@ -5,22 +5,21 @@ import math
 import tokenize
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from mpimr._errors import InputError
+from mpimr._errors import InputError, argument
 from mpimr.io.hdf5 import open_hdf5
-from mpimr.io.lines import Span
+from mpimr.io.paths import listing
 from mpimr.io.streams import Stream, reading
-from mpimr.io.tables.base import TEXT, Cells, Column, Options, TableFile, as_labels, check_width
-from mpimr.io.tables.selection import listing
+from mpimr.io.tables.base import TEXT, Cells, Column, Span, TableFile, TableOptions, as_labels, check_width
 
 
 @dataclass(frozen=True)
-class _Numbered(Sequence[Column]):
+class _NumberedColumns(Sequence[Column]):
     """The columns of a plain array. Unlike a list of thousands, this is quick to send with each piece."""
 
     positions: range
@@ -31,21 +30,20 @@ class _Numbered(Sequence[Column]):
         return len(self.positions)
 
     def __iter__(self) -> Iterator[Column]:
-        return map(
-            Column._make,
-            zip(map(str, self.positions), *map(repeat, (None, self.float32, self.integer)), strict=False),
-        )
+        return (Column(str(position), None, self.float32, self.integer) for position in self.positions)
 
     def __getitem__(self, position: Any) -> Any:
         return Column(str(self.positions[position]), None, self.float32, self.integer)
 
 
 @dataclass(frozen=True)
-class _Npy(TableFile):
-    offset: int
+class _NpyFile(TableFile):
+    """An array in a ``.npy`` file."""
+
+    offset: int  # of the first item, in bytes
     dtype: np.dtype[Any]
-    width: int
-    fortran: bool
+    width: int  # the items in a row, which is 1 if they are records
+    fortran: bool  # whether it is stored by columns
 
     @property
     def is_one_array(self) -> bool:
@@ -67,13 +65,11 @@ class _Npy(TableFile):
         return data.view(self.dtype)
 
 
-def describe_npy(stream: Stream, options: Options) -> TableFile:
+def describe_npy(stream: Stream, options: TableOptions) -> TableFile:
     head = io.BytesIO(stream.read(0, 1 << 16))
     with reading(stream.path, ValueError, SyntaxError, TypeError, tokenize.TokenError):
-        major, _ = np.lib.format.read_magic(head)
-        read_header = (
-            np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-        )
+        major, _ = npy.read_magic(head)
+        read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
         shape, fortran, dtype = read_header(head)
     if dtype.hasobject:
         raise InputError(f"{stream.path}: holds pickled objects, not numbers")
@@ -81,17 +77,19 @@ def describe_npy(stream: Stream, options: Options) -> TableFile:
     if stream.seekable and stream.size() < head.tell() + math.prod(shape) * dtype.itemsize:
         raise InputError(f"{stream.path}: the file is cut off")
     start = min(options.skip_rows, shape[0])
-    return _Npy(stream, columns, start, shape[0], head.tell(), dtype, math.prod(shape[1:]), fortran)
+    return _NpyFile(stream, columns, start, shape[0], head.tell(), dtype, math.prod(shape[1:]), fortran)
 
 
 @dataclass(frozen=True)
-class _Hdf5(TableFile):
+class _Hdf5File(TableFile):
+    """One data set of an HDF5 file."""
+
     dataset: str
-    records: bool
+    has_fields: bool
 
     @property
     def is_one_array(self) -> bool:
-        return not self.records
+        return not self.has_fields
 
     def read(self, span: Span, numbers: Sequence[int], text: int | None) -> Cells:
         with open_hdf5(self.stream) as file:
@@ -99,57 +97,59 @@ class _Hdf5(TableFile):
         return _cells(self, rows[:, None] if rows.ndim == 1 else rows, numbers, text)
 
 
-def describe_hdf5(stream: Stream, options: Options) -> TableFile:
+def describe_hdf5(stream: Stream, options: TableOptions) -> TableFile:
     import h5py
 
     with open_hdf5(stream) as file:
-        found: dict[str, Any] = {}
-        file.visititems(
-            lambda name, item: found.update({name: item}) if isinstance(item, h5py.Dataset) else None
+        items: dict[str, Any] = {}
+        file.visititems(items.__setitem__)
+        datasets = {name: item for name, item in items.items() if isinstance(item, h5py.Dataset)}
+        name = _only_table(stream.path, datasets) if options.dataset is None else options.dataset
+        if not isinstance(stored := file.get(name), h5py.Dataset):
+            raise InputError(f"{stream.path}: there is no data set {name!r}, only {listing([*datasets], 30)}")
+        columns = array_columns(f"{stream.path}, data set {name!r}", stored.shape or (), stored.dtype)
+        is_mpimr_result = "format_version" in file.attrs and stored.ndim == 2
+        if is_mpimr_result and np.shape(names := file.attrs.get("columns", ())) == (len(columns),):
+            columns = [column._replace(name=str(title)) for column, title in zip(columns, names, strict=True)]
+        start = min(options.skip_rows, len(stored))
+        return _Hdf5File(stream, columns, start, len(stored), name, bool(stored.dtype.names))
+
+
+def _only_table(path: str, datasets: dict[str, Any]) -> str:
+    """Return the name of the one data set that is a table. A vector counts only if nothing else is one."""
+    usable = [name for name, item in datasets.items() if item.ndim in (1, 2) and item.dtype.kind in "biufV"]
+    tables = [name for name in usable if datasets[name].ndim == 2 or datasets[name].dtype.names] or usable
+    if not tables:
+        raise InputError(f"{path}: holds no table")
+    if len(tables) > 1:
+        raise InputError(
+            f"{path}: holds several tables, {listing(tables)}; choose one with {argument('dataset')}"
         )
-        name = options.dataset
-        if name is None:
-            usable = [
-                key for key, item in found.items() if item.ndim in (1, 2) and item.dtype.kind in "biufV"
-            ]
-            usable = [key for key in usable if found[key].ndim == 2 or found[key].dtype.names] or usable
-            if len(usable) != 1:
-                what = (
-                    f"several tables, {listing(usable)}; choose one with --dataset" if usable else "no table"
-                )
-                raise InputError(f"{stream.path}: holds {what}")
-            name = usable[0]
-        item = file.get(name)
-        if not isinstance(item, h5py.Dataset):
-            raise InputError(f"{stream.path}: there is no data set {name!r}, only {listing(list(found), 30)}")
-        columns = array_columns(f"{stream.path}, data set {name!r}", item.shape or (), item.dtype)
-        names = file.attrs.get("columns", ()) if "format_version" in file.attrs and item.ndim == 2 else ()
-        if np.shape(names) == (len(columns),):  # one of mpimr's own results
-            columns = [column._replace(name=str(own)) for column, own in zip(columns, names, strict=True)]
-        return _Hdf5(
-            stream, columns, min(options.skip_rows, len(item)), len(item), name, bool(item.dtype.names)
-        )
+    return tables[0]
 
 
 def array_columns(where: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Sequence[Column]:
-    if len(shape) not in ((1,) if dtype.names else (1, 2)) or min(shape) < 0:
+    """Return the columns of a stored array, or raise ``InputError`` if it is not a table."""
+    dimensions = (1,) if dtype.names else (1, 2)
+    if len(shape) not in dimensions or min(shape) < 0:
         raise InputError(f"{where}: a table has rows and columns, but this array has the shape {shape}")
     if dtype.names:
         return [
-            Column(n, None if dtype[n].kind in "biuf" else TEXT, dtype[n].char == "f") for n in dtype.names
+            Column(name, None if dtype[name].kind in "biuf" else TEXT, float32=dtype[name].char == "f")
+            for name in dtype.names
         ]
     if dtype.kind not in "biuf":
         raise InputError(f"{where}: holds {dtype} values, not real numbers")
-    check_width(where, math.prod(shape[1:]))
-    return _Numbered(range(math.prod(shape[1:])), dtype.char == "f", dtype.kind != "f")
+    check_width(where, width := math.prod(shape[1:]))
+    return _NumberedColumns(range(width), float32=dtype.char == "f", integer=dtype.kind != "f")
 
 
 def _cells(file: TableFile, rows: NDArray[Any], numbers: Sequence[int], text: int | None) -> Cells:
     """Pick columns from 2-D ``rows``, which has one column of records if it has named fields."""
     fields = rows.dtype.names
     if fields is None:
-        everything = range(rows.shape[1])
-        return Cells(rows if numbers == everything or numbers == list(everything) else rows[:, numbers])
+        every_column = range(rows.shape[1])
+        return Cells(rows if numbers in (every_column, list(every_column)) else rows[:, numbers])
     file.require_numbers(numbers)
     values = np.column_stack([rows[fields[position]][:, 0] for position in numbers])
     return Cells(values, None if text is None else as_labels(rows[fields[text]][:, 0].tolist()))

@@ -1,4 +1,4 @@
-"""What a table format has to provide."""
+"""The interface that each format of tables implements, and the records that it uses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -10,14 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpimr._errors import InputError
-from mpimr.io.lines import Probe, Span, Survey
 from mpimr.io.reader import even_cuts
 from mpimr.io.streams import Stream
 
+# Why a column is left out unless it is asked for: it holds text, or the row labels that pandas and R write.
+TEXT, INDEX = "text", "index"
+
+_MAX_COLUMNS = 1_000_000
+
 
 @dataclass(frozen=True)
-class Options:
-    """The arguments of ``table`` that say how to interpret a file."""
+class TableOptions:
+    """The arguments of ``table`` that say how to interpret a file. Checkpoints depend on these names."""
 
     dataset: str | None = None
     skip_rows: int = 0
@@ -29,33 +33,24 @@ class Options:
 
 
 class Column(NamedTuple):
+    """A column of one file."""
+
     name: str
-    # Why the column is not read unless it is asked for, if so: TEXT or INDEX.
-    unwanted: str | None = None
-    float32: bool = False
-    integer: bool = False  # stored so, in a format that can give it back exactly
+    left_out_as: str | None = None  # TEXT, INDEX, or None for a column that is read by default
+    float32: bool = False  # whether it is stored so
+    integer: bool = False  # whether it is stored so, in a format that can give it back exactly
 
 
-TEXT, INDEX = "text", "index"
+class Span(NamedTuple):
+    """The part of a file that makes one partition: bytes of delimited text, or rows of any other format."""
 
-_MOST_COLUMNS = 1_000_000
-
-
-def check_width(where: str, columns: int) -> None:
-    if columns > _MOST_COLUMNS:
-        raise InputError(
-            f"{where}: has {columns:,} columns, above the limit of {_MOST_COLUMNS:,}; transpose it"
-        )
-
-
-def as_labels(values: Iterable[Any]) -> NDArray[np.str_]:
-    """A stored column of text, or of anything else that is not numbers."""
-    words = (value.decode(errors="replace") if isinstance(value, bytes) else value for value in values)
-    return np.array(["" if word is None else str(word) for word in words], str)
+    start: int
+    stop: int
+    first_line: int = 0  # of text, counted from 1
 
 
 class Cells(NamedTuple):
-    """Numbers, with NaN where one is missing; and a column of text, with "" where that is."""
+    """What is read of a span: numbers, with NaN where one is missing; and a column of text, with ""."""
 
     values: NDArray[Any]
     labels: NDArray[np.str_] | None = None
@@ -63,11 +58,11 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True)
 class TableFile(ABC):
-    """One file, described. It is pickled into each of its pieces, so it holds nothing open."""
+    """The description of one file. It is pickled into each of its pieces, so it holds nothing open."""
 
     stream: Stream
     columns: Sequence[Column]
-    start: int  # of the data, and its end: bytes of text, or else rows
+    start: int  # where the data starts and stops, in the unit of a Span
     stop: int
 
     @property
@@ -81,7 +76,7 @@ class TableFile(ABC):
 
     @property
     def rows(self) -> int | None:
-        """Their number, if that is known before they are read."""
+        """The number of rows, if that is known before they are read."""
         return self.stop - self.start
 
     @cached_property
@@ -91,30 +86,46 @@ class TableFile(ABC):
 
     @property
     def sequential(self) -> bool:
+        """Whether neighbouring spans are read faster than scattered ones."""
         return not self.stream.seekable
 
     @property
     def is_one_array(self) -> bool:
-        """Whether it is a 2-D array of one type, which ``read`` can do without ``columns`` for."""
+        """Whether it is a 2-D array of one type. If so, ``read`` does not need ``self.columns``."""
         return False
 
-    def probes(self, count: int) -> list[Probe]:
-        """The byte ranges that workers must survey before ``spans`` can be called."""
+    def probes(self, count: int) -> list[Any]:
+        """Return the work that workers must do before ``spans`` can be called: objects with a ``run``."""
         return []
 
-    def spans(self, count: int, surveys: list[Survey]) -> list[Span]:
-        return [Span(self.start + a, self.start + b) for a, b in even_cuts(self.stop - self.start, count)]
+    def spans(self, count: int, probe_results: list[Any]) -> list[Span]:
+        """Cut the data into ``count`` spans."""
+        cuts = even_cuts(self.stop - self.start, count)
+        return [Span(self.start + start, self.start + stop) for start, stop in cuts]
 
     @abstractmethod
     def read(self, span: Span, numbers: Sequence[int], text: int | None) -> Cells:
         """Read the columns at the positions ``numbers`` as numbers, and the one at ``text`` as text."""
 
     def locate(self, span: Span, row: int) -> str:
-        """Where the span's ``row`` is, in words that the user can find it by."""
+        """Say where the span's ``row`` is, in words that the user can find it by."""
         return f"row {span.start + row} (counted from 0)"
 
     def require_numbers(self, positions: Sequence[int]) -> None:
         """For formats whose columns have types: refuse to read text as numbers."""
         for position in positions:
-            if self.columns[position].unwanted == TEXT:
+            if self.columns[position].left_out_as == TEXT:
                 raise InputError(f"{self.path}: column {self.columns[position].name!r} does not hold numbers")
+
+
+def check_width(where: str, columns: int) -> None:
+    if columns > _MAX_COLUMNS:
+        raise InputError(
+            f"{where}: has {columns:,} columns, above the limit of {_MAX_COLUMNS:,}; transpose it"
+        )
+
+
+def as_labels(values: Iterable[Any]) -> NDArray[np.str_]:
+    """Convert a stored column of text, or of anything else that is not numbers, to strings."""
+    words = (value.decode(errors="replace") if isinstance(value, bytes) else value for value in values)
+    return np.array(["" if word is None else str(word) for word in words], str)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from mpimr._errors import InputError
-from mpimr.io.lines import Span
-from mpimr.io.streams import Cursor, Stream, reading
+from mpimr.io.streams import Stream, reading
+from mpimr.io.streams.cursor import Cursor
 from mpimr.io.tables import arrow
-from mpimr.io.tables.base import INDEX, TEXT, Cells, Column, Options, TableFile, as_labels
+from mpimr.io.tables.base import INDEX, TEXT, Cells, Column, Span, TableFile, TableOptions, as_labels
 
 _BATCH_CELLS = 1 << 19
 
@@ -20,8 +20,10 @@ _cursor = Cursor()  # a row group can hold many partitions, and is decoded from 
 
 
 @dataclass(frozen=True)
-class _Parquet(TableFile):
-    group_starts: tuple[int, ...]
+class _ParquetFile(TableFile):
+    """A Parquet file, whose rows are stored in row groups."""
+
+    group_starts: tuple[int, ...]  # the first row of each
 
     @property
     def sequential(self) -> bool:
@@ -39,22 +41,21 @@ class _Parquet(TableFile):
         wanted = sorted({*names, label or names[0]})
         group = bisect_right(self.group_starts, span.start) - 1
 
-        def batches() -> tuple[int, Iterator[Any]]:
+        def restart() -> tuple[int, Iterator[Any]]:
             groups = range(group, len(self.group_starts))
             rows = max(_BATCH_CELLS // len(wanted), 1)
-            return self.group_starts[group], _open(self.path).iter_batches(
-                rows, groups, wanted, use_threads=False
-            )
+            batches = _open(self.path).iter_batches(rows, groups, wanted, use_threads=False)
+            return self.group_starts[group], batches
 
         with reading(self.path, pyarrow.ArrowException):
-            rows = pyarrow.Table.from_batches(_cursor.read((self.stream, wanted, group), *span[:2], batches))
+            batches = _cursor.read((self.stream, wanted, group), span.start, span.stop, restart)
+            rows = pyarrow.Table.from_batches(batches)
             values = arrow.stack([rows[name].cast(pyarrow.float64(), safe=False) for name in names])
         return Cells(values, None if label is None else as_labels(rows[label].to_pylist()))
 
 
-def describe(stream: Stream, options: Options) -> TableFile:
+def describe_parquet(stream: Stream, options: TableOptions) -> TableFile:
     import pyarrow
-    from pyarrow import types
 
     if not stream.seekable:
         raise InputError(
@@ -65,24 +66,23 @@ def describe(stream: Stream, options: Options) -> TableFile:
         sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     if len(set(schema.names)) != len(schema.names):
         raise InputError(f"{stream.path}: several columns have the same name")
-    columns = []
     index = (schema.pandas_metadata or {}).get("index_columns", ())
-    for field in schema:
-        kind = field.type.value_type if types.is_dictionary(field.type) else field.type
-        numeric = (
-            types.is_floating(kind)
-            or types.is_integer(kind)
-            or types.is_decimal(kind)
-            or types.is_boolean(kind)
-        )
-        unwanted = None if numeric else TEXT
-        if numeric and (field.name in index or field.name.startswith("__index_level_")):
-            unwanted = INDEX
-        columns.append(Column(field.name, unwanted, types.is_float32(kind)))
-    rows = sum(sizes)
-    return _Parquet(
-        stream, columns, min(options.skip_rows, rows), rows, tuple(accumulate(sizes[:-1], initial=0))
-    )
+    columns = [_column(field, index) for field in schema]
+    rows, group_starts = sum(sizes), tuple(accumulate(sizes[:-1], initial=0))
+    return _ParquetFile(stream, columns, min(options.skip_rows, rows), rows, group_starts)
+
+
+def _column(field: Any, index: Sequence[str]) -> Column:
+    """``index`` names the columns in which pandas has stored its row labels."""
+    from pyarrow import types
+
+    stored = field.type.value_type if types.is_dictionary(field.type) else field.type
+    if not any(
+        test(stored) for test in (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean)
+    ):
+        return Column(field.name, TEXT)
+    is_index = field.name in index or field.name.startswith("__index_level_")
+    return Column(field.name, INDEX if is_index else None, types.is_float32(stored))
 
 
 def _open(path: str) -> Any:

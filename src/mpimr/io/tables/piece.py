@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpimr._errors import InputError
-from mpimr.io.lines import Span
+from mpimr._errors import InputError, argument
 from mpimr.io.reader import Block
-from mpimr.io.tables.base import TableFile
-from mpimr.io.tables.selection import Picks
+from mpimr.io.tables.base import Span, TableFile
+from mpimr.io.tables.selection import ColumnPositions
 
 
 @dataclass(frozen=True)
 class TablePiece:
+    """The chosen columns of one span of a file."""
+
     file: TableFile
     span: Span
-    picks: Picks
+    positions: ColumnPositions
     dtype: np.dtype[Any]
     drop_missing: bool
 
@@ -30,7 +31,7 @@ class TablePiece:
         return (self.span.stop - self.span.start) * self.file.nbytes // (self.file.stop - self.file.start)
 
     def read(self) -> Block:
-        values, labels = self.file.read(self.span, self.picks.numbers, self.picks.text)
+        values, labels = self.file.read(self.span, self.positions.numbers, self.positions.text)
         missing = self._missing_rows(values, labels)
         values = self._convert(values, missing)
         dropped = None
@@ -39,23 +40,25 @@ class TablePiece:
             values, labels = values[~missing], None if labels is None else labels[~missing]
         if labels is not None:
             return Block((values, labels), len(values), dropped)
-        if self.picks.has_target:
+        if self.positions.has_target:
             return Block((values[:, :-1].copy(), values[:, -1].copy()), len(values), dropped)
         return Block(values, len(values), dropped)
 
     def _missing_rows(
         self, values: NDArray[Any], labels: NDArray[np.str_] | None
     ) -> NDArray[np.bool_] | None:
+        """Mark the rows to drop, or return ``None`` if there are none. Refuses what cannot be dropped."""
         if np.isfinite(values).all() and (labels is None or (labels != "").all()):
             return None
-        holes = np.isnan(values) if labels is None else np.column_stack([np.isnan(values), labels == ""])
+        missing = np.isnan(values) if labels is None else np.column_stack([np.isnan(values), labels == ""])
         if not self.drop_missing:
             self._refuse(
-                holes,
-                "is missing or NaN; fill it in or, if the job can, use --drop-missing or other --columns",
+                missing,
+                "is missing or NaN; fill it in or, if the job can, "
+                f"use {argument('drop_missing', True)} or other {argument('columns')}",
             )
         self._refuse(np.isinf(values), "is infinite")
-        return np.asarray(holes.any(axis=1))
+        return np.asarray(missing.any(axis=1))
 
     def _convert(self, values: NDArray[Any], missing: NDArray[np.bool_] | None) -> NDArray[Any]:
         with np.errstate(invalid="ignore", over="ignore"):
@@ -65,14 +68,15 @@ class TablePiece:
                 lost = np.isinf(converted)
             else:  # past 2**53, a number that was read as a float may have been rounded already
                 lost = (converted != values) | ((np.abs(values) >= 2**53) & (values.dtype.kind == "f"))
-            self._refuse(
-                lost if missing is None else lost & ~missing[:, None], f"cannot be read as {self.dtype}"
-            )
+            if missing is not None:
+                lost &= ~missing[:, None]
+            self._refuse(lost, f"cannot be read as {self.dtype}")
         return converted
 
     def _refuse(self, faults: NDArray[np.bool_], cause: str) -> None:
+        """Raise ``InputError`` for the first cell that is marked, if any. A column of text comes last."""
         if faults.any():
             row, column = divmod(int(faults.argmax()), faults.shape[1])
-            position = [*self.picks.numbers, self.picks.text or 0][column]
+            position = [*self.positions.numbers, self.positions.text or 0][column]
             where = f"{self.file.path}, {self.file.locate(self.span, row)}"
             raise InputError(f"{where}: the value in column {self.file.columns[position].name!r} {cause}")

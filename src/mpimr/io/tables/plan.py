@@ -4,39 +4,40 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpimr._errors import InputError, whole_number
+from mpimr._errors import InputError, argument, whole_number
 from mpimr._resources import require_here
-from mpimr.io.lines import Probe
+from mpimr.io import hdf5
 from mpimr.io.nodes import holders
-from mpimr.io.paths import Paths, as_list, ending, expand
+from mpimr.io.paths import Paths, as_list, ending, expand, skipped_files_note
 from mpimr.io.reader import Plan, Reader, Scan, partitions_per_file, scan_here, tall_partitions
 from mpimr.io.streams import Stream
-from mpimr.io.tables import arrays, delimited, market, parquet
-from mpimr.io.tables.base import Options, TableFile
+from mpimr.io.tables.arrays import describe_hdf5, describe_npy
+from mpimr.io.tables.base import TableFile, TableOptions
+from mpimr.io.tables.delimited.file import describe_delimited
+from mpimr.io.tables.market import describe_market, is_market
+from mpimr.io.tables.parquet import describe_parquet
 from mpimr.io.tables.piece import TablePiece
-from mpimr.io.tables.selection import ColumnName, listing, select
+from mpimr.io.tables.selection import ColumnName, ColumnSelection, select
 
-# How a file starts, the endings that promise it, and its reader. All else is delimited text.
-_FORMATS: list[tuple[bytes, tuple[str, ...], Callable[[Stream, Options], TableFile]]] = [
-    (b"\x93NUMPY", (".npy",), arrays.describe_npy),
-    (b"\x89HDF", (".h5", ".hdf5", ".hdf"), arrays.describe_hdf5),
-    (b"PAR1", (".parquet", ".pq"), parquet.describe),
+# For each binary format: how a file starts, the endings that promise it, and its reader.
+_BINARY_FORMATS: list[tuple[bytes, tuple[str, ...], Callable[[Stream, TableOptions], TableFile]]] = [
+    (b"\x93NUMPY", (".npy",), describe_npy),
+    (hdf5.MAGIC, (*hdf5.ENDINGS, ".hdf"), describe_hdf5),
+    (b"PAR1", (".parquet", ".pq"), describe_parquet),
 ]
-ENDINGS = {
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".dat",
-    ".data",
-    ".mtx",
-    *(name for _, endings, _ in _FORMATS for name in endings),
-}
+_ARCHIVE_MAGIC = b"PK\3\4", b"\xd0\xcf\x11\xe0"  # zip, and the older Excel
+_TEXT_ENDINGS = ".csv", ".tsv", ".txt", ".dat", ".data", ".mtx"
+
+BINARY_MAGIC = (*_ARCHIVE_MAGIC, *(magic for magic, _, _ in _BINARY_FORMATS))
+ENDINGS = {*_TEXT_ENDINGS, *chain.from_iterable(endings for _, endings, _ in _BINARY_FORMATS)}
+MAX_FILES_WITH_NOTES = 3  # the files of a folder are alike, and so are their notes
 
 
 def table(
@@ -55,65 +56,109 @@ def table(
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> "Table":
-    """A table of numbers in delimited text, ``.npy``, HDF5, Parquet or Matrix Market, for ``Driver.cache``.
+    """Describe a table of numbers as an input for ``Driver.cache``.
 
-    Partitions are 2-D arrays, or ``(X, y)`` with ``target``. ``paths`` is a file, a glob, a folder,
-    a partition file, or a list of them. ``columns`` and ``target`` are names, or positions from 0;
-    by default all columns of numbers are read. ``dtype`` is float64 by default, or float32 if that is
-    what is stored; with ``keep_integers``, an array of integers in ``.npy`` or HDF5 gives int64.
-    ``dataset`` names the array in an HDF5 file. ``skip_rows`` lines or rows are passed over at the top
-    of each file. A missing value is an error, unless ``drop_missing`` drops its row.
+    The files are delimited text such as CSV, ``.npy``, HDF5, Parquet or Matrix Market. Each partition is
+    a 2-D array of rows or, with ``target``, a pair ``(X, y)``. Several files are joined by rows, and must
+    have the same columns, in any order.
 
-    ``header``, ``delimiter`` (``" "`` for runs of blanks), ``decimal`` and ``encoding`` describe text,
-    and are found from the file unless given. ``skip_footer`` lines of text are passed over at its end.
-    Bad input raises ``InputError`` when it is cached.
+    Parameters
+    ----------
+    paths : str, path-like or list of them
+        Files, glob patterns, folders or partition files (``.pf``).
+    columns : str, int or sequence of them, optional
+        The columns to read, by name or by position from 0. By default, all that hold numbers.
+    target : str or int, optional
+        A column of numbers or text that becomes ``y``. It is never in ``X``.
+    dtype : dtype, optional
+        The type of the partitions: by default float64, or float32 if that is what is stored. An integer
+        type must hold every value exactly.
+    keep_integers : bool, default False
+        Read a stored array of integers as int64.
+    dataset : str, optional
+        The name of the array in an HDF5 file. It is needed if the file has several tables.
+    skip_rows : int, default 0
+        How many lines or rows to skip at the top of each file.
+    skip_footer : int, optional
+        How many lines, not counting empty ones, to skip at the end of each text file. If it is not given,
+        a last row with a name such as ``Total`` is an error.
+    drop_missing : bool, default False
+        Drop the rows that have a missing value, which is otherwise an error.
+    header : bool, optional
+        Whether the first row of a text file names the columns. By default this is found from the file,
+        as the next three are.
+    delimiter : str, optional
+        One character, or ``"tab"``. ``"space"`` or ``" "`` means any run of blanks.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    encoding : str, optional
+        Any text encoding that Python knows.
+
+    Returns
+    -------
+    Table
+        The reader. No file is opened until it is cached. Its ``read()`` method reads a small table in
+        this process, without workers.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid. ``Driver.cache`` raises it for bad input, with the file and the line.
+
+    Examples
+    --------
+    >>> import mpimr
+    >>> with mpimr.start(workers=0, quiet=True) as mr:
+    ...     mr.cache(mpimr.io.table("data/blobs.csv")).shape
+    (12000, 2)
+    >>> mpimr.io.table("data/blobs.csv", columns=[1], dtype="float32").read().shape
+    (12000, 1)
     """
     if isinstance(columns, str | int):
         columns = [columns]
     if dtype is not None and np.dtype(dtype).kind not in "iuf":
-        raise InputError(f"dtype must be a type of floats or integers, not {np.dtype(dtype)}")
-    delimiter = checked_delimiter(delimiter)
+        raise InputError(f"{argument('dtype')} must be a type of floats or integers, not {np.dtype(dtype)}")
     if decimal not in (None, ".", ","):
-        raise InputError(f"the decimal mark must be '.' or ',', not {decimal!r}")
-    footer = None if skip_footer is None else whole_number("skip_footer", skip_footer, 0)
-    return Table(
-        as_list(paths),
-        None if columns is None else list(columns),
-        target,
-        None if dtype is None else np.dtype(dtype),
-        drop_missing,
-        Options(
-            dataset, whole_number("skip_rows", skip_rows, 0), header, delimiter, decimal, encoding, footer
-        ),
-        keep_integers,
+        raise InputError(f"{argument('decimal')} must be '.' or ',', not {decimal!r}")
+    options = TableOptions(
+        dataset=dataset,
+        skip_rows=whole_number("skip_rows", skip_rows, 0),
+        header=header,
+        delimiter=parse_delimiter(delimiter),
+        decimal=decimal,
+        encoding=encoding,
+        skip_footer=None if skip_footer is None else whole_number("skip_footer", skip_footer, 0),
     )
+    columns, dtype = None if columns is None else list(columns), None if dtype is None else np.dtype(dtype)
+    return Table(as_list(paths), columns, target, dtype, drop_missing, options, keep_integers)
 
 
 @dataclass(frozen=True)
 class Table(Reader):
-    """What ``table`` returns."""
+    """The reader that ``table`` returns."""
 
     paths: Paths
     columns: list[ColumnName] | None
     target: ColumnName | None
     dtype: np.dtype[Any] | None
     drop_missing: bool
-    options: Options
+    options: TableOptions
     keep_integers: bool = False
     tall: bool = False  # see Driver.cache
 
     def read(self) -> Any:
-        """Read a small table here and now, without workers: one array, or ``(X, y)`` with a target."""
+        """Read a small table in this process: one array, or ``(X, y)`` with a target."""
         return self._read(self.plan(1, scan_here))
 
     def read_if_simple(self, most_bytes: int) -> Any:
-        """``read``; but ``None`` if the table is larger, on other hosts, or has something to warn of."""
+        """Do as ``read``, but return ``None`` if the table is larger, on other hosts, or calls for a note."""
         paths, _ = expand(self.paths, ENDINGS)
         if any(map(holders, paths)) or sum(map(os.path.getsize, paths)) > most_bytes:
             return None
         plan = self.plan(1, scan_here)
-        simple = not (plan.notes or plan.sequential) and sum(p.size for p in plan.pieces) <= most_bytes
-        return self._read(plan) if simple else None
+        if plan.notes or plan.sequential or sum(piece.size for piece in plan.pieces) > most_bytes:
+            return None
+        return self._read(plan)
 
     def _read(self, plan: Plan) -> Any:
         require_here(plan.nbytes, f"{plan.pieces[0].source}: the table", "cache it on the workers instead")
@@ -123,80 +168,93 @@ class Table(Reader):
         parts = [block.value for block in blocks]
         if len(parts) == 1:
             return parts[0]
-        return (
-            np.concatenate(parts)
-            if self.target is None
-            else tuple(map(np.concatenate, zip(*parts, strict=True)))
-        )
+        if self.target is None:
+            return np.concatenate(parts)
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
     def with_tall_partitions(self) -> "Table":
         return replace(self, tall=True)
 
     def plan(self, partitions: int | None, scan: Scan) -> Plan:
-        paths, passed_over = expand(self.paths, ENDINGS)
+        paths, skipped = expand(self.paths, ENDINGS)
         described: list[TableFile] = scan(partial(_describe, self.options), paths)
         files = [file for file in described if file.stop > file.start]
         name = paths[0] if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
         if not files:
             raise InputError(f"{name}: the table has no rows")
         selection = select(files, self.columns, self.target)
-        whole = self.keep_integers and selection.integer
-        dtype = self.dtype or np.dtype(np.int64 if whole else np.float32 if selection.float32 else np.float64)
+        dtype, width = self.dtype or self._default_dtype(selection), len(selection.names)
 
+        sizes = [file.nbytes for file in files]
         if self.tall and partitions is None:
-            partitions = tall_partitions(sum(file.nbytes for file in files), len(selection.names))
-        counts = partitions_per_file(partitions, [file.nbytes for file in files])
+            partitions = tall_partitions(sum(sizes), width)
+        counts = partitions_per_file(partitions, sizes)
         probes = [file.probes(count) for file, count in zip(files, counts, strict=True)]
-        surveys = iter(scan(Probe.survey, [probe for own in probes for probe in own]))
+        results = iter(
+            scan(methodcaller("run"), list(chain.from_iterable(probes)))
+        )  # one round for all files
         pieces = [
-            TablePiece(file, span, picks, dtype, self.drop_missing)
-            for file, count, own, picks in zip(files, counts, probes, selection.picks, strict=True)
-            for span in file.spans(count, list(islice(surveys, len(own))))
+            TablePiece(file, span, positions, dtype, self.drop_missing)
+            for file, count, file_probes, positions in zip(
+                files, counts, probes, selection.positions, strict=True
+            )
+            for span in file.spans(count, list(islice(results, len(file_probes))))
         ]
-        notes = [*(note for file in files[:3] for note in file.notes), *selection.notes]
-        if passed_over:
-            notes.append(f"passed over files that are not named like tables: {listing(passed_over)}")
-        sequential = any(file.sequential for file in files)
-        width, check = len(selection.names), partial(_check_rows, name)
-        nbytes = sum(file.rows or 0 for file in files) * width * dtype.itemsize
+        guesses = [note for file in files[:MAX_FILES_WITH_NOTES] for note in file.notes]
         return Plan(
-            pieces, (width,), selection.names, selection.left_out, notes, sequential, check, dtype, nbytes
+            pieces,
+            row_shape=(width,),
+            columns=selection.names,
+            left_out=selection.left_out,
+            notes=guesses + selection.notes + skipped_files_note(skipped, "tables"),
+            sequential=any(file.sequential for file in files),
+            check=partial(_require_rows, name),
+            dtype=dtype,
+            nbytes=sum(file.rows or 0 for file in files) * width * dtype.itemsize,
         )
 
+    def _default_dtype(self, selection: ColumnSelection) -> np.dtype[Any]:
+        if self.keep_integers and selection.all_integer:
+            return np.dtype(np.int64)
+        return np.dtype(np.float32 if selection.all_float32 else np.float64)
 
-def checked_delimiter(delimiter: str | None) -> str | None:
+
+def parse_delimiter(delimiter: str | None) -> str | None:
+    """Return the character that the argument ``delimiter`` stands for. Raises ``InputError``."""
     delimiter = {"\\t": "\t", "tab": "\t", "space": " "}.get(delimiter or "", delimiter)
     if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
-        raise InputError(f"the delimiter must be one ASCII character, 'tab' or 'space', not {delimiter!r}")
+        raise InputError(
+            f"{argument('delimiter')} must be one ASCII character, 'tab' or 'space', not {delimiter!r}"
+        )
     return delimiter
 
 
-def _describe(options: Options, path: str) -> TableFile:
+def _describe(options: TableOptions, path: str) -> TableFile:
     if not (stream := Stream.of(path)).read(0, 1):
         raise InputError(f"{path}: the file is empty")
-    return describe_binary(stream, options) or (market if market.is_market(stream) else delimited).describe(
-        stream, options
-    )
+    if file := describe_binary(stream, options):
+        return file
+    return describe_market(stream, options) if is_market(stream) else describe_delimited(stream, options)
 
 
-def describe_binary(stream: Stream, options: Options) -> TableFile | None:
-    """``None`` if the file is text."""
+def describe_binary(stream: Stream, options: TableOptions) -> TableFile | None:
+    """Describe a file in a binary format, known by its content or else its name. Return ``None`` for text."""
     path, start = stream.path, stream.read(0, 8)
-    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+    if start.startswith(_ARCHIVE_MAGIC):
         raise InputError(
             f"{path}: is a workbook or an archive (.xlsx, .npz, .zip); save the table as CSV or .npy"
         )
-    by_content = [describe for magic, _, describe in _FORMATS if start.startswith(magic)]
-    by_name = [describe for _, endings, describe in _FORMATS if ending(path) in endings]
-    describe = next(iter(by_content + by_name), None)
-    if options.dataset is not None and describe is not arrays.describe_hdf5:
+    by_content = [describe for magic, _, describe in _BINARY_FORMATS if start.startswith(magic)]
+    by_name = [describe for _, endings, describe in _BINARY_FORMATS if ending(path) in endings]
+    describe = next(chain(by_content, by_name), None)
+    if options.dataset is not None and describe is not describe_hdf5:
         raise InputError(f"{path}: is not an HDF5 file, so it has no data set {options.dataset!r}")
     if options.skip_footer and describe is not None:
         raise InputError(f"{path}: is not text, so it has no footer to skip")
     return None if describe is None else describe(stream, options)
 
 
-def _check_rows(name: str, kept: int, dropped: int) -> None:
+def _require_rows(name: str, kept: int, dropped: int) -> None:
     if not kept:
         cause = f"each of the {dropped} rows has a missing value" if dropped else "the table has no rows"
         raise InputError(f"{name}: {cause}")

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mpimr._errors import InputError
+from mpimr.io.paths import listing
 from mpimr.io.tables.base import INDEX, TEXT, TableFile
 
 ColumnName = str | int
 
 
-class Picks(NamedTuple):
-    """Positions in one file. A target of numbers is the last of ``numbers``; one of text is ``text``."""
+class ColumnPositions(NamedTuple):
+    """Where the chosen columns are in one file. A target is the last of ``numbers``, or else ``text``."""
 
     numbers: list[int]
     text: int | None
@@ -20,59 +21,65 @@ class Picks(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Selection:
-    names: list[str]
-    picks: list[Picks]  # one for each file
+class ColumnSelection:
+    """The columns that are read from all files of a table."""
+
+    names: list[str]  # without the target
+    positions: list[ColumnPositions]  # for each file
     left_out: list[str]
     notes: list[str]
-    float32: bool
-    integer: bool
+    all_float32: bool
+    all_integer: bool
 
 
-def select(files: list[TableFile], columns: list[ColumnName] | None, target: ColumnName | None) -> Selection:
-    """The first file decides what is read. The others must have the same columns, in any order."""
-    first = files[0]
-    aim, known = None if target is None else _find(first, target), list(first.columns)
-    unwanted = {}
+def select(
+    files: list[TableFile], columns: list[ColumnName] | None, target: ColumnName | None
+) -> ColumnSelection:
+    """Choose the columns by the first file. The others must have the same columns, in any order."""
+    first, available = files[0], list(files[0].columns)
+    target_position = None if target is None else _find(first, target)
     if columns is None:
-        others = {position: column for position, column in enumerate(known) if position != aim}
-        unwanted = {position: column for position, column in others.items() if column.unwanted}
-        chosen = [position for position in others if position not in unwanted]
+        others = [position for position in range(len(available)) if position != target_position]
+        chosen = [position for position in others if not available[position].left_out_as]
+        left_out = [available[position] for position in others if available[position].left_out_as]
     else:
-        chosen = [position for name in columns if (position := _find(first, name)) != aim]
+        chosen = [position for name in columns if (position := _find(first, name)) != target_position]
+        left_out = []
     if not chosen:
-        raise InputError(
-            f"{first.path}: no column of numbers {'was asked for' if columns == [] else 'was found'}"
-        )
+        cause = "was asked for" if columns == [] else "was found"
+        raise InputError(f"{first.path}: no column of numbers {cause}")
     notes = [
-        f"{first.path}: left out the {kind} column{'s' * (len(names) > 1)} {listing(names)}"
+        f"{first.path}: left out the {kind} {'column' if len(names) == 1 else 'columns'} {listing(names)}"
         for kind in (TEXT, INDEX)
-        if (names := [column.name for column in unwanted.values() if column.unwanted == kind])
+        if (names := [column.name for column in left_out if column.left_out_as == kind])
     ]
-    text = aim if aim is not None and first.columns[aim].unwanted == TEXT else None
-    numbers = chosen if aim is None or text is not None else [*chosen, aim]
-    picks = []
-    for file in files:
-        moved = range(len(known)) if file is first else _positions(file, first)
-        picks.append(
-            Picks([moved[p] for p in numbers], None if text is None else moved[text], aim is not None)
+
+    numbers, text = chosen, None
+    if target_position is not None and available[target_position].left_out_as == TEXT:
+        text = target_position
+    elif target_position is not None:
+        numbers = [*chosen, target_position]
+    positions = [ColumnPositions(numbers, text, target is not None)]
+    read = [available[position] for position in numbers]
+    for file in files[1:]:
+        moved = _positions_in(file, first)
+        file_numbers = [moved[position] for position in numbers]
+        positions.append(
+            ColumnPositions(file_numbers, None if text is None else moved[text], target is not None)
         )
-    read = [
-        known[p] if file is first else file.columns[p]
-        for file, own in zip(files, picks, strict=True)
-        for p in own.numbers
-    ]
-    types = all(column.float32 for column in read), all(column.integer for column in read)
-    names = [known[position].name for position in chosen]
-    return Selection(names, picks, [column.name for column in unwanted.values()], notes, *types)
-
-
-def listing(names: Sequence[str], most: int = 12) -> str:
-    shown = ", ".join(f"{name!r:.120}" for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+        read += (file.columns[position] for position in file_numbers)
+    return ColumnSelection(
+        names=[available[position].name for position in chosen],
+        positions=positions,
+        left_out=[column.name for column in left_out],
+        notes=notes,
+        all_float32=all(column.float32 for column in read),
+        all_integer=all(column.integer for column in read),
+    )
 
 
 def _find(file: TableFile, wanted: ColumnName) -> int:
+    """Return a column's position. A string is tried as a name first, and then as a position."""
     names = [column.name for column in file.columns]
     if isinstance(wanted, str):
         if names.count(wanted) > 1:
@@ -91,13 +98,15 @@ def _find(file: TableFile, wanted: ColumnName) -> int:
     return position % len(names)
 
 
-def _positions(file: TableFile, first: TableFile) -> Sequence[int]:
-    """For each column of ``first``, its position in ``file``."""
-    ours, theirs = ([column.name for column in each.columns] for each in (file, first))
-    nameless = [str(position) for position in range(len(ours))]
-    if ours == theirs or (len(ours) == len(theirs) and nameless in (ours, theirs)):
-        return range(len(ours))
-    places = {name: position for position, name in enumerate(ours)}
-    if len(places) == len(ours) and sorted(ours) == sorted(theirs):
-        return [places[name] for name in theirs]
-    raise InputError(f"{file.path}: has the columns {listing(ours)}, but {first.path} has {listing(theirs)}")
+def _positions_in(file: TableFile, first: TableFile) -> Sequence[int]:
+    """Return, for each column of ``first``, its position in ``file``."""
+    found, expected = [column.name for column in file.columns], [column.name for column in first.columns]
+    nameless = [str(position) for position in range(len(found))]
+    if found == expected or (len(found) == len(expected) and nameless in (found, expected)):
+        return range(len(found))
+    by_name = {name: position for position, name in enumerate(found)}
+    if len(by_name) == len(found) and sorted(found) == sorted(expected):
+        return [by_name[name] for name in expected]
+    raise InputError(
+        f"{file.path}: has the columns {listing(found)}, but {first.path} has {listing(expected)}"
+    )
