@@ -2,7 +2,6 @@
 
 import codecs
 import math
-import re
 
 from mpimr._errors import InputError, argument
 
@@ -15,8 +14,6 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-# A sample may end inside a character.
-_CUT_UTF8_CHARACTER = re.compile(rb"(?:[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
 
 # An error handler that decodes a stray byte as Windows-1252. It is for files where UTF-8 was a guess:
 # one can be ASCII for long before its first accent.
@@ -64,13 +61,21 @@ def guess_encoding(sample: bytes) -> str:
     from charset_normalizer import from_bytes
 
     matches = from_bytes(
-        sample[:-3] + _CUT_UTF8_CHARACTER.sub(b"", sample[-3:]),
+        _without_cut_character(sample),
         cp_isolation=["utf_8", "cp1252"],  # offered others, it misreads Windows-1252
         threshold=math.inf,  # or it rejects text that is full of symbols
         preemptive_behaviour=False,  # or it believes a "charset=" in the text
     )
     # Its ranking can put Windows-1252 first for valid UTF-8, which text is hardly ever by chance.
     return "utf-8" if any("utf_8" in match.could_be_from_charset for match in matches) else "cp1252"
+
+
+def _without_cut_character(sample: bytes) -> bytes:
+    """A sample may end inside a UTF-8 character, and would then be taken for another encoding."""
+    decoder = codecs.getincrementaldecoder("utf-8")("ignore")
+    decoder.decode(sample[-3:])
+    incomplete, _ = decoder.getstate()
+    return sample.removesuffix(incomplete)
 
 
 def decode(content: bytes) -> str:
