@@ -86,6 +86,7 @@ def checked_shape(rows: Any) -> tuple[int, ...]:
 def cut_into_blocks(count: int, blocks: int | None) -> list[int]:
     """Return cuts at even rows, between blocks of about equal areas."""
     blocks = blocks or 1 << min(max(math.ceil(math.log2(count / 256)), 0), 9)
+    blocks = min(blocks, 1_000_000)  # any more would only repeat the same cuts
     rows = count * (1 - np.sqrt(1 - np.arange(blocks) / blocks))
     return [*np.unique(rows.astype(int) // 2 * 2).tolist(), count]
 

@@ -159,8 +159,10 @@ def swg(
 
     if block_size is None:  # both the number of tasks and the pairs in each then grow with the input
         block_size = 32 * min(max(math.isqrt(len(names)) // 14, 1), 16)
+    else:  # 1,400 blocks make a million tasks
+        block_size = max(whole_number("block_size", block_size, 1), math.ceil(len(names) / 1400))
     dtypes = {"distances": np.dtype(dtype)} | ({"scores": np.dtype(np.int32)} if scores else {})
-    layout = _MatrixLayout(len(names), whole_number("block_size", block_size, 1), dtypes)
+    layout = _MatrixLayout(len(names), block_size, dtypes)
     attributes = {"matrix": matrix_name, "gap_open": gap_open, "gap_extend": gap_extend}
     with mr.job("swg") as results:
         alignment = _AllPairsAlignment(mr, encoded, layout, attributes)
