@@ -198,3 +198,33 @@ def test_run_can_be_called_again_after_main_failed(drive, world):
         assert mr.cache([1, 2]).fold(abs) == 3
         with pytest.raises(RuntimeError, match="inside another run"):
             mpimr.run(main=print)
+
+
+class OutOfRangeError(ValueError):
+    def __init__(self, value):
+        super().__init__(value)
+        self.value = value
+
+
+def test_the_original_exception_is_the_cause(drive):
+    def check(n):
+        if n == 2:
+            raise OutOfRangeError(n)
+        return n
+
+    def fail_awkwardly(_):
+        raise AwkwardError(1, 2)
+
+    @drive
+    def main(mr):
+        data = mr.cache(range(4))
+        for run in data.map, data.fold, lambda fn: data.map_reduce(lambda n: {0: fn(n)}, mpimr.SUM):
+            with pytest.raises(mpimr.TaskError) as caught:
+                run(check)
+            assert (type(caught.value.__cause__), caught.value.__cause__.value) == (OutOfRangeError, 2)
+        with pytest.raises(mpimr.TaskError) as caught:  # the last merge is on the driver
+            data.fold(abs, op=lambda a, b: 1 / (6 - a - b) * 0 + a + b)
+        assert type(caught.value.__cause__) is ZeroDivisionError
+        with pytest.raises(mpimr.TaskError, match="AwkwardError: 1 and 2") as caught:
+            data.map(fail_awkwardly)
+        assert (caught.value.__cause__ is None) == (mr.workers > 0)  # it cannot be pickled

@@ -189,3 +189,25 @@ def test_a_start_that_fails_says_why(monkeypatch):
     monkeypatch.setenv("MPIMR_MPIEXEC", "false")
     with pytest.raises(mpimr.LaunchError, match="the ranks did not start"):
         mpimr.start(1)
+
+
+@pytest.mark.parametrize("how", ["python", "in-process"])
+def test_workers_follow_a_reloaded_module(start, tmp_path, how):
+    (tmp_path / "model.py").write_text("def f(n):\n    return n + 1\n")
+    source = """
+        import importlib, model
+
+        def calls_it(n):
+            return model.f(n)
+
+        with mpimr.start() as mr:
+            data = mr.cache([1, 2])
+            print(data.map(model.f), data.map(calls_it))
+            for body in "100 * n", "-n":
+                with open("model.py", "w") as file:
+                    file.write(f"def f(n):\\n    return {body}\\n")
+                importlib.reload(model)
+                print(data.map(calls_it), data.map(model.f))
+    """
+    done = start(how, source, cwd=tmp_path).finish()
+    assert done.out == "[2, 3] [2, 3]\n[100, 200] [100, 200]\n[-1, -2] [-1, -2]\n", done.err

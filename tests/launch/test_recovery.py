@@ -141,6 +141,45 @@ def test_a_task_that_kills_its_worker_is_reported(job):
 
 
 @in_place
+@pytest.mark.parametrize(
+    ("workers", "threads", "operation", "role"),
+    [
+        (3, 1, "data.fold(crash)", "partition"),
+        (2, 1, "data.map(crash)", "partition"),
+        (3, 2, "data.map(crash)", "partition"),
+        (
+            3,
+            1,
+            "data.map_reduce(lambda n: {n: n}, lambda n, _: crash(n), partitioner=lambda n, _: n)",
+            "reducer",
+        ),
+    ],
+    ids=["fold", "last worker", "threads", "reducer"],
+)
+def test_a_task_that_always_crashes_costs_two_deaths(job, tmp_path, workers, threads, operation, role):
+    done = job(
+        f"""
+    import ctypes
+
+    def crash(n):
+        if n == 17:
+            with open("deaths", "a") as file:
+                file.write("x")
+            ctypes.string_at(0)
+        return n
+
+    def main(mr):
+        data = mr.cache(range(40))
+        mr.iterate(lambda _: {operation}, 0, max_iter=2)
+
+    mpimr.run(main, workers={workers}, threads={threads}, fault_tolerant=True, checkpoint="saved")
+        """
+    )
+    assert f"TaskError: {role} 17 kills each worker that runs it" in done.err, done.err
+    assert ((tmp_path / "deaths").read_text(), "relaunch 1" in done.err, done.status) == ("xx", False, 1)
+
+
+@in_place
 def test_the_files_that_are_lost_are_named(job, tmp_path):
     for name in "abc":
         (tmp_path / name).write_text(name)

@@ -111,3 +111,29 @@ def test_a_disk_without_room(drive, spills, room):
         assert data.map_reduce(rows, lambda key, values: len(values))[0] == 200 * data.partitions
 
     drive(main, memory="300kB")
+
+
+def test_the_writes_of_a_spill_grow_about_linearly(drive, monkeypatch):
+    """Each write costs a few Python calls, so their number stands for the time."""
+    pwrite = os.pwrite
+
+    def counting_pwrite(*arguments):
+        counting_pwrite.calls += 1
+        return pwrite(*arguments)
+
+    counting_pwrite.calls = 0
+    monkeypatch.setattr(os, "pwrite", counting_pwrite)
+
+    def main(mr):
+        writes = []
+        for size in 100_000, 800_000:
+            data = mr.cache(np.random.default_rng(0).permutation(size), partitions=4)
+            keys, sums = data.map_reduce(
+                lambda keys: (keys, 2 * keys), mpimr.SUM, partitions=2, as_arrays=True
+            )
+            writes.append(sum(mr.on_workers(lambda: os.pwrite.calls)) - sum(writes))
+            assert np.array_equal(keys, np.arange(size))
+            assert np.array_equal(sums, 2 * keys)
+        assert 8 * writes[0] * 0.5 < writes[1] < 8 * writes[0] * 2
+
+    drive(main, memory="1MB")

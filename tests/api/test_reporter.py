@@ -1,0 +1,34 @@
+"""Notes go through ``logging`` and warnings through ``warnings``, and both are shown by default."""
+
+import logging
+
+import pytest
+from harness import PYTHON, succeed
+
+import mpimr
+
+SCRIPT = """
+import mpimr
+
+def main(mr):
+    for _ in range(2):
+        mr.note("a note")
+        mr.warn("a warning")
+
+mpimr.run(main, workers=0)
+mpimr.run(main, workers=0, quiet=True)
+"""
+
+
+def test_each_is_shown_once_by_default_and_filters_apply():
+    assert succeed(*PYTHON, "-c", SCRIPT).err == "mpimr: a note\nmpimr: warning: a warning\n"
+    assert succeed(*PYTHON, "-W", "ignore", "-c", SCRIPT).err == "mpimr: a note\n"
+
+
+def test_a_program_can_capture_them(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("mpimr"), "propagate", True)
+    with mpimr.start(workers=0) as mr:
+        mr.note("a note")
+        with pytest.warns(mpimr.MpimrWarning, match="a warning"):
+            mr.warn("a warning")
+    assert ("mpimr", logging.INFO, "a note") in caplog.record_tuples
