@@ -11,6 +11,7 @@ from harness import ROOT
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mpimr
+from mpimr.io.reader import Block, Plan, Reader
 
 pytestmark = pytest.mark.mpi
 
@@ -225,12 +226,12 @@ class Slow:
 
     def read(self):
         time.sleep(0.05)
-        return mpimr.io.reader.Block(ROWS)
+        return Block(ROWS)
 
 
-class SlowReader(mpimr.io.reader.Reader):
+class SlowReader(Reader):
     def plan(self, partitions, scan):
-        return mpimr.io.reader.Plan([Slow(), Slow()])
+        return Plan([Slow(), Slow()])
 
 
 @pytest.mark.ranks_exactly(3)

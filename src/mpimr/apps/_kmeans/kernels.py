@@ -33,8 +33,7 @@ from mpimr._simd import (
     not_positive_mask,
     store,
 )
-from mpimr.apps._kmeans.screen import ROUNDING, center_table, screen_by_differences, screen_by_products
-from mpimr.apps._kmeans.space import Array
+from mpimr.apps._kmeans.screen import ROUNDING, Array, center_table, screen_by_differences, screen_by_products
 
 # Points are labelled and then summed in chunks of this many numbers, which stay in the CPU's cache.
 _CHUNK_ITEMS = 1 << 13

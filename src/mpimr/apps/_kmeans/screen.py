@@ -11,10 +11,12 @@ u is ``ROUNDING`` and d is the number of coordinates.
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpimr._jit import helper
 from mpimr._simd import F32_LANES, VECTOR_BYTES, add_product, load, prefetch, splat, sqrt, store, where_less
-from mpimr.apps._kmeans.space import Array
+
+Array = NDArray[Any]
 
 ROUNDING = 2.0**-24  # the relative error of one float32 operation
 
