@@ -60,8 +60,14 @@ def _measure(comm: Any, peer: int) -> tuple[float, float, str | None]:
     seconds = min(_one_way_seconds(comm, peer, message) for _ in range(_BANDWIDTH_TRIPS))
     after = psutil.net_io_counters(pernic=True)
     sent = {name: after[name].bytes_sent - before[name].bytes_sent for name in after.keys() & before.keys()}
+    # The ports under a bridge or a bond count the same bytes, but have no IPv4 address.
+    addresses = psutil.net_if_addrs()
+    with_address = {
+        name for name in addresses if any(one.family == socket.AF_INET for one in addresses[name])
+    }
     carriers = [name for name in sent if sent[name] >= _BANDWIDTH_BYTES]
-    return latency, _BANDWIDTH_BYTES / seconds, max(carriers, key=sent.__getitem__, default=None)
+    interface = max(carriers, key=lambda name: (name in with_address, sent[name]), default=None)
+    return latency, _BANDWIDTH_BYTES / seconds, interface
 
 
 def _one_way_seconds(comm: Any, peer: int, message: bytearray) -> float:
