@@ -48,10 +48,12 @@ def of_workers(output, key):
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_a_task_for_each_hyperthread_of_two_cores(slurm, tmp_path, launcher):
-    job = slurm.submit("-N1", "-n4", "--launcher", launcher, "--", "probe.py", folder=tmp_path)
+def test_a_task_for_each_hyperthread(slurm, tmp_path, launcher):
+    tasks = min(2 * os.cpu_count(), 8)  # if the node allows it, more than Open MPI finds cores for
+    job = slurm.submit("-N1", f"-n{tasks}", "--launcher", launcher, "--", "probe.py", folder=tmp_path)
     output = slurm.finish(job, tmp_path)
-    assert (of_workers(output, "threads"), of_workers(output, "memory")) == ([1] * 3, [4 * 500] * 3)
+    assert of_workers(output, "threads") == [1] * (tasks - 1)
+    assert set(of_workers(output, "memory")) == {tasks * 500}
     assert len(output.splitlines()) == 1, output
 
 

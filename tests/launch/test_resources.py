@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from harness import ROOT
 
 from mpimr import _resources
 
@@ -78,3 +79,11 @@ def test_spills_avoid_memory(monkeypatch, tmp_path, on_disk, variables, expected
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
     os.environ.update({name: str(tmp_path / directory) for name, directory in variables.items()})
     assert _resources.spill_directory() == str(tmp_path / expected)
+
+
+def test_a_real_memory_file_system_is_recognised(monkeypatch):
+    if not os.path.ismount("/dev/shm") or not os.access(ROOT, os.W_OK):
+        pytest.skip("this machine lacks /dev/shm, or a writable checkout")
+    monkeypatch.setattr(tempfile, "tempdir", "/dev/shm")
+    os.environ["SLURM_TMPDIR"] = str(ROOT)
+    assert _resources.spill_directory() == str(ROOT)

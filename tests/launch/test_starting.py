@@ -193,6 +193,14 @@ def test_the_doctor_measures_the_link_to_a_host(on_login_host):
     assert 0 < int(speed[2]) <= 25  # the link's limit
 
 
+def test_default_hosts_override_default_workers_aloud_but_not_the_option(write):
+    script = write("import mpimr\nprint(mpimr.run(lambda mr: mr.workers))", "job.py")
+    env = {"MPIMR_WORKERS": "5", "MPIMR_HOSTS": "localhost:1"}
+    done = succeed(*PYTHON, script, env=env)
+    assert (done.out, "using the 1 worker of MPIMR_HOSTS, not 5" in done.err) == ("1\n", True)
+    assert succeed(*MPIMR, "run", "-w", 2, script, env=env).out == "2\n"
+
+
 SHELLS = {
     "of one task": {"PMI_SIZE": "1", "PMI_RANK": "0", "PMI_FD": "9", "SLURM_STEP_NUM_TASKS": "1"},
     "of four tasks": {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "SLURM_PTY_PORT": "40000"},
