@@ -126,6 +126,21 @@ def test_a_forked_child_ends_where_it_would_return_into_mpimr(start, tmp_path, h
     assert (tmp_path / "unwound").read_text() == "x" * (4 * 5 + 2 + 1)
 
 
+@pytest.mark.slow
+def test_a_forked_child_ends_although_another_thread_was_printing_at_the_fork(start):
+    source = """
+    def main(mr):
+        unread, writable = os.pipe()
+        sys.stdout = open(writable, "w")
+        threading.Thread(target=print, args=["x" * 1_000_000], daemon=True).start()
+        os.read(unread, 1)  # the thread is now blocked, and holds the stream's lock
+        os._exit(os.waitstatus_to_exitcode(os.waitpid(os.fork() or sys.exit(7), 0)[1]))
+
+    mpimr.run(main)
+    """
+    assert start("in-process", source).finish(LIMIT).status == 7
+
+
 def test_a_task_can_use_a_pool_of_forked_processes(start):
     source = """
     import multiprocessing

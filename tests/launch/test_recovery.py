@@ -236,12 +236,14 @@ def test_a_round_past_its_limit_is_lost_even_if_it_ends_before_the_ranks_do(job)
     assert "more than its limit of 0.3 s" in done.err
 
 
-def test_a_rank_that_dies_in_its_first_instant(start, write, tmp_path):
-    hook = """
+@pytest.mark.slow(after=1)
+@pytest.mark.parametrize("death", ["os.kill(os.getpid(), 9)", "os._exit(1)"])
+def test_a_rank_that_dies_in_its_first_instant(start, write, tmp_path, death):
+    hook = f"""
     import os
     if "2" in map(os.environ.get, ["OMPI_COMM_WORLD_RANK", "PMI_RANK"]) and not os.path.exists("died"):
         os.mkdir("died")
-        os.kill(os.getpid(), 9)
+        {death}
     """
     variables = {"PYTHONPATH": str(write(hook, "hook/sitecustomize.py").parent)}
     source = "print('workers', mpimr.run(lambda mr: mr.workers, fault_tolerant=True))"

@@ -25,6 +25,7 @@ LauncherName = Literal["auto", "mpiexec", "srun"]
 _WARNING_SECONDS = 120  # before the time limit, SLURM sends the script USR1
 _MAX_REQUEUES = 100  # at time limits, for a job that never gets as far as its next checkpoint
 _GRACE_SECONDS = 30  # for the launcher to end after the driver has
+_GRACE_AFTER_LOSS_SECONDS = 3  # likewise, if the run is lost, so that the workers have nothing to finish
 _MPIMR = [sys.executable, "-m", "mpimr"]
 
 
@@ -132,7 +133,8 @@ def _supervise(command: list[str], environment: dict[str, str], path: Path) -> t
         while not _ends_soon(launcher):
             driver = status_file.read(path)
             if driver.driver_is_gone():  # under ULFM, the workers may not end by themselves
-                deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+                grace = _GRACE_AFTER_LOSS_SECONDS if driver.state == "running" else _GRACE_SECONDS
+                deadline = min(deadline, time.monotonic() + grace)
             if time.monotonic() > deadline + 3:
                 launcher.kill()
             elif time.monotonic() > deadline:

@@ -11,6 +11,7 @@ process that does not fork nothing.
 
 import os
 import sys
+import threading
 import traceback
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,7 @@ from typing import Any, NoReturn
 from mpimr._tracebacks import tidy
 from mpimr.launch.supervision.processes import flush_output
 
+_MAX_OUTPUT_SECONDS = 3.0
 _PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
 _COMMAND_LINE = f"{_PACKAGE}cli{os.sep}"  # `mpimr run` calls a whole script, which may fork as it likes
 
@@ -45,18 +47,18 @@ def _arm() -> None:
 
 def _exit_child(frame: FrameType, event: str, argument: Any) -> NoReturn:
     """The trace function of the innermost frame of mpimr. Any event means that the child is back there."""
-    status = 1
+    error: Any = argument[1] if event == "exception" else SystemExit(0)
+    is_exit = isinstance(error, SystemExit)
+    code: Any = error.code if is_exit else 1
+    has_status = code is None or isinstance(code, int)
+    status = int(code or 0) % 256 if has_status else 1
     try:
-        if event != "exception":
-            status = 0
-        else:
-            kind, error, frames = argument
-            if not isinstance(error, SystemExit):
-                traceback.print_exception(kind, error, tidy(frames))
-            elif error.code is None or isinstance(error.code, int):
-                status = (error.code or 0) % 256
-            else:
-                print(error.code, file=sys.stderr)
+        # If another thread was printing at the fork, the stream's lock stays taken for ever in the child.
+        threading.Timer(_MAX_OUTPUT_SECONDS, os._exit, [status]).start()
+        if not is_exit:
+            traceback.print_exception(type(error), error, tidy(argument[2]))
+        elif not has_status:
+            print(code, file=sys.stderr)
         flush_output()
     finally:
         os._exit(status)

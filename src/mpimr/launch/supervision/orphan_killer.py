@@ -29,7 +29,7 @@ class OrphanKiller:
 
     def __init__(self, world: "World") -> None:
         self.mark = os.urandom(16).hex()
-        marks = world.by_local_pid(self.mark)
+        self._marks = marks = world.by_local_pid(self.mark)
         self._process = None
         if next(iter(marks)) == os.getpid():
             arguments = [f"{pid}={mark}" for pid, mark in marks.items()]
@@ -38,10 +38,15 @@ class OrphanKiller:
 
     def stop(self) -> None:
         """Call this when the run is over."""
+        from mpimr.comm.world import can_survive  # not at the top: the killer itself needs no NumPy
+
         os.environ.pop(RANK_MARK, None)
         if self._process is not None:
             self._process.kill()
             self._process.wait()
+            self._process = None
+            if can_survive():  # a worker may have died since the last poll
+                _kill_orphans(self._marks)
 
 
 def main() -> None:
@@ -49,12 +54,17 @@ def main() -> None:
     marks = {int(pid): mark for pid, mark in (argument.split("=") for argument in sys.argv[1:])}
     while marks:
         time.sleep(_POLL_SECONDS)
-        dead = [pid for pid in marks if live_status(pid) is None]
-        for pid in dead:
-            with suppress(OSError):  # the group is empty, or the rank had none of its own
-                os.killpg(pid, signal.SIGKILL)
-        if dead:
-            kill_all(partial(marked_processes, {marks.pop(pid) for pid in dead}))
+        _kill_orphans(marks)
+
+
+def _kill_orphans(marks: dict[int, str]) -> None:
+    """Kill the children of the ranks that have died, and remove those ranks from ``marks``."""
+    dead = [pid for pid in marks if live_status(pid) is None]
+    for pid in dead:
+        with suppress(OSError):  # the group is empty, or the rank had none of its own
+            os.killpg(pid, signal.SIGKILL)
+    if dead:
+        kill_all(partial(marked_processes, {marks.pop(pid) for pid in dead}))
 
 
 def marked_processes(marks: set[str]) -> "list[psutil.Process]":

@@ -77,9 +77,9 @@ def flush_output() -> None:
 
 def adopt_orphans(adopt: bool = True) -> bool:
     """Keep descendants in this process's tree even if they daemonise. False where that cannot be done."""
-    return (
-        sys.platform == "linux" and ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0) == 0
-    )
+    if sys.platform != "linux":
+        return False
+    return not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(adopt), 0, 0, 0)
 
 
 def live_status(pid: int) -> str | None:

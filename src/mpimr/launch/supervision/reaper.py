@@ -4,6 +4,7 @@ It kills everything below it when the launcher ends, when the driver asks for th
 input closes, which happens even if the script is killed outright.
 """
 
+import itertools
 import math
 import os
 import select
@@ -22,6 +23,7 @@ from mpimr.launch.supervision.processes import adopt_orphans, descendants, kill_
 from mpimr.launch.supervision.shm_cleanup import remove_mpi_files
 
 _POLL_SECONDS = 0.05
+_POLLS_PER_COUNT = 5  # counting the ranks scans every process, which would slow their start
 _MAX_START_SPREAD_SECONDS = 5.0  # from the start of a host's first rank to that of its last
 _EXIT_GRACE_SECONDS = 2.0
 
@@ -35,10 +37,10 @@ def main() -> None:
     ended = threading.Event()
 
     def watch_job() -> None:
-        stranded = _poll_for_stranded_ranks(directory, local_ranks)
+        stranded = _poll_for_stranded_ranks(directory, local_ranks, ulfm="--with-ft" in command)
         # A child that the script forked keeps the pipe open, so look at the parent as well.
         while not select.select([0], [], [], _POLL_SECONDS)[0] and os.getppid() == script_pid:
-            if (directory / ABORT_FILE).exists() or ("--with-ft" in command and next(stranded)):
+            if (directory / ABORT_FILE).exists() or next(stranded):
                 break
         ended.set()
 
@@ -63,21 +65,31 @@ def main() -> None:
     os._exit(1 if launcher.returncode is None else launcher.returncode % 256)
 
 
-def _poll_for_stranded_ranks(directory: Path, local_ranks: int) -> Iterator[bool]:
-    """For each poll, yield whether the ranks of a ULFM job must be killed.
+def _poll_for_stranded_ranks(directory: Path, local_ranks: int, ulfm: bool) -> Iterator[bool]:
+    """For each poll, yield whether the ranks wait for one that has died, unnoticed by the launcher.
 
-    Its launcher never does that, but the ranks may hang if one dies before ``main`` begins, or once the
-    driver has ended.
+    MPICH's launcher misses a rank that exits before ``MPI_Init``. Under ULFM the launcher never ends the
+    ranks, although they may hang if one dies before ``main`` begins, or once the driver has ended.
     """
-    seen: set[int] = set()
-    deadline = math.inf
-    while not (directory / STARTED_FILE).exists() and not (directory / OUTCOME_FILE).exists():
-        running = _rank_pids(directory)
-        # A rank may die before it is ever seen. It then shows by the count, which stays short.
-        incomplete = 0 < len(running) < local_ranks
-        deadline = min(deadline, time.monotonic() + _MAX_START_SPREAD_SECONDS) if incomplete else math.inf
-        yield not seen <= running or time.monotonic() > deadline
-        seen = running
+    most_running, deadline = 0, math.inf
+    for poll in itertools.count(1):
+        if (directory / STARTED_FILE).exists() or (directory / OUTCOME_FILE).exists():
+            break
+        if poll % _POLLS_PER_COUNT == 0:
+            running = min(_count_ranks(directory), local_ranks)
+            most_running = max(most_running, running)
+            if running == local_ranks:
+                deadline = math.inf
+            elif running < most_running:  # the grace lets a launcher that has noticed report it
+                deadline = min(deadline, time.monotonic() + _EXIT_GRACE_SECONDS)
+            elif running:  # a rank may also die before it is ever counted
+                deadline = min(deadline, time.monotonic() + _MAX_START_SPREAD_SECONDS)
+            yield time.monotonic() > deadline
+        else:
+            yield False
+
+    if not ulfm:
+        yield from itertools.repeat(False)
 
     with suppress(OSError):  # the driver removes the file as it ends
         driver_pid = int((directory / DRIVER_FILE).read_text())
@@ -89,17 +101,17 @@ def _poll_for_stranded_ranks(directory: Path, local_ranks: int) -> Iterator[bool
         yield time.monotonic() > deadline
 
 
-def _rank_pids(directory: Path) -> set[int]:
-    """The ranks on this host: the Python processes whose last argument is the job's directory."""
+def _count_ranks(directory: Path) -> int:
+    """Count the ranks on this host: the commands of ``python_running`` that end in the job's directory."""
     import psutil
 
-    pids = set()
+    count = 0
     for process in descendants():
         with suppress(psutil.Error):
             words = process.cmdline()
-            if words[:1] == [sys.executable] and words[-1] == str(directory) and "--with-ft" not in words:
-                pids.add(process.pid)
-    return pids
+            if words[1:3] == ["-P", "-c"] and words[-1] == str(directory):
+                count += 1
+    return count
 
 
 def _terminate(launcher: "subprocess.Popen[bytes]") -> None:
