@@ -43,6 +43,8 @@ class Command(Generic[ReplyType]):
     """The base of all commands, which are dataclasses. The type parameter is the class of the replies.
 
     Fields hold mpimr's own plain values. The user's broadcast value travels beside the command, as a payload.
+    They travel by position, in the order of ``__dict__``, so a command has no ``slots``, no ``kw_only``
+    fields and no other attributes. The name of its class must be unique in mpimr.
     """
 
     name: ClassVar[str]
@@ -61,7 +63,10 @@ FAILED_SLOT = 0
 
 @dataclass
 class TaskCommand(Command[ReplyType]):
-    """A command that calls one of the user's functions on each partition of a data set."""
+    """A command that calls one of the user's functions on each partition of a data set.
+
+    A subclass's own fields come after these two, which are ids.
+    """
 
     dataset: int
     function: int

@@ -180,6 +180,27 @@ def test_a_task_that_always_crashes_costs_two_deaths(job, tmp_path, workers, thr
 
 
 @in_place
+def test_after_a_loss_errors_name_the_original_rank(job):
+    done = job(
+        """
+    def rank(_=None):
+        return int(os.environ["OMPI_COMM_WORLD_RANK"])
+
+    def main(mr):
+        data = mr.cache(range(4))
+        data.map(lambda _: rank() == 1 and os.kill(os.getpid(), 9))
+        try:
+            data.map(lambda n: 1 // n)
+        except mpimr.TaskError as error:
+            print(mr.on_workers(rank), error.rank, "on rank 2:" in str(error))
+
+    mpimr.run(main, workers=2, fault_tolerant=True)
+        """
+    )
+    assert done.out == "[2] 2 True\n", done.err
+
+
+@in_place
 def test_the_files_that_are_lost_are_named(job, tmp_path):
     for name in "abc":
         (tmp_path / name).write_text(name)

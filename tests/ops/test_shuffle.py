@@ -294,7 +294,7 @@ def test_reducers_with_data_of_their_own(drive):
             )
             assert_array_equal(np.hstack(result["A"]), factor * left @ right)
         assert loads.map(lambda _: mpimr.task().scratch["calls"]) == [2] * 4
-        with pytest.raises(mpimr.InputError, match="reducers has 4 partitions, not partitions=3"):
+        with pytest.raises(mpimr.InputError, match="partitions=3 conflicts with reducers, which has 4"):
             data.map_reduce(itself, multiply, partitions=3, reducers=loads)
 
 

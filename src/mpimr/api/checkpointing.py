@@ -70,7 +70,7 @@ class DriverAccess:
     def _fetch_partitions(self, data: Dataset) -> list[tuple[Any, ...]]:
         """Return each partition's value, the attributes of its task, and its size."""
         state = state_of(data)
-        if state.partitions.released:
+        if state.partition_map.released:
             raise ReleasedError
         fetched = zip(data.map(_with_task_attributes), state.summaries(), strict=True)
         partitions = [(value, attributes, summary.nbytes) for (value, attributes), summary in fetched]
@@ -80,7 +80,7 @@ class DriverAccess:
 
     def _restore_dataset(self, partitions: list[tuple[Any, ...]], details: dict[str, Any]) -> Dataset:
         state = self._run.load(_plan_of(partitions), _load_partition)
-        state.partitions.all_empty, info = details["all_empty"], state.info
+        state.partition_map.all_empty, info = details["all_empty"], state.info
         info.key_partitioning = KeyPartitioning(details["partitioner"]) if details["is_keyed"] else None
         info.holds_pairs, info.ids = details["is_reduced"], details["ids"]
         tasks = [attributes for _, attributes, _ in partitions]
@@ -101,7 +101,7 @@ def _details_of(data: Dataset) -> dict[str, Any]:
         "partitioner": None if is_internal else partitioner,
         "is_reduced": state.info.holds_pairs,
         "ids": data.ids,
-        "all_empty": state.partitions.all_empty,
+        "all_empty": state.partition_map.all_empty,
     }
 
 

@@ -113,7 +113,8 @@ class Dataset:
     ) -> Any:
         """Apply a function to every partition, and combine the results into one.
 
-        Partitions of an array or a table that got no rows are skipped.
+        Partitions of an array or a table that got no rows are skipped. After ``map(keep=True)``, such a
+        partition is still skipped only if the result for it was an empty array.
 
         Parameters
         ----------
@@ -147,13 +148,18 @@ class Dataset:
         (6, 17.5)
         """
         payloads, state = self._prepare(fn, broadcast), self._state
-        if type(op) is not Op and not callable(op):
+        if type(op) is not Op and (op is sum or op is np.sum or not callable(op)):
             raise TypeError(
                 f"op must be mpimr.SUM, mpimr.MIN, mpimr.MAX or a function of two results, not {op!r}"
             )
-        if not self._run.faults.enabled:  # the same as below, but in fewer calls
+        if type(broadcast) is Op:
+            name = f"mpimr.{broadcast.name}"
+            self._run.reporter.warn(
+                f"{name} is fold's broadcast value here; to reduce by it, write op={name}"
+            )
+        if not self._run.faults.enabled:  # then with_recovery only costs two calls
             return state.folds.fold(fn, payloads, op)
-        return state.run(lambda: state.folds.fold(fn, payloads, op))
+        return state.with_recovery(lambda: state.folds.fold(fn, payloads, op))
 
     def allgather(self, fn: Callable[..., Any], broadcast: Any = _NOT_GIVEN) -> tuple[Variable, Any]:
         """Join one array from each partition by rows, and leave the whole with every worker.
@@ -290,7 +296,7 @@ class Dataset:
         """
         payloads, items, state = self._prepare(fn, broadcast), self._scatter(scatter), self._state
         if not keep:
-            return state.run(lambda: map_to_driver(state.partitions, fn, payloads, items))
+            return state.with_recovery(lambda: map_to_driver(state.partition_map, fn, payloads, items))
         transformation = MapTransformation(
             self._run.dispatcher.functions.snapshot(fn),
             list(map(copy_payload, payloads)),
@@ -367,7 +373,10 @@ class Dataset:
         payloads, items, parents = self._prepare(map, broadcast), self._scatter(scatter), [self]
         if reducers is not None:
             if not isinstance(reducers, Dataset):
-                raise TypeError(f"reducers must be a Dataset from cache, not a {type(reducers).__name__}")
+                raise TypeError(
+                    f"reducers must be a Dataset, of data for the reducers, not {reducers!r:.80}; "
+                    "their number is set by partitions"
+                )
             if reducers._state.info.dynamic:
                 raise InputError("reducers stay where they are, so their schedule cannot be 'dynamic'")
             if not callable(reduce):
@@ -386,7 +395,7 @@ class Dataset:
                 shuffle.snapshot(run.dispatcher.functions), parents, map, broadcast, scatter, reduce
             )
         nodes = [parent._state.node for parent in parents]
-        return run.faults.run(lambda: shuffle.gather([node.partitions for node in nodes]), *nodes)
+        return run.faults.run(lambda: shuffle.gather([node.partition_map for node in nodes]), *nodes)
 
     def collect(self) -> list[Any]:
         """Fetch all partitions to the driver.
@@ -505,7 +514,7 @@ class Dataset:
             writing.write(path, rows, rows._state.info, rows._state.summaries(), name)
         finally:
             if rows is not self:
-                rows._state.partitions.release()
+                rows._state.partition_map.release()
 
     @contextmanager
     def progress(self, name: str) -> Iterator[None]:
@@ -532,7 +541,7 @@ class Dataset:
         """
         self._check_usable()
         state, dispatcher = self._state, self._run.dispatcher
-        state.run(lambda: dispatcher.ask(ReportProgress(state.partitions.id, True)))
+        state.with_recovery(lambda: dispatcher.ask(ReportProgress(state.partition_map.id, True)))
         record, start, handlers = Loop(name, None), perf_counter(), dispatcher.event_handlers
 
         def count(_: int, event: TasksFinished) -> None:
@@ -547,8 +556,8 @@ class Dataset:
                 yield
             finally:
                 dispatcher.event_handlers = handlers
-        if not state.partitions.released:
-            state.run(lambda: dispatcher.ask(ReportProgress(state.partitions.id, False)))
+        if not state.partition_map.released:
+            state.with_recovery(lambda: dispatcher.ask(ReportProgress(state.partition_map.id, False)))
 
     def release(self) -> None:
         """Free the partitions and their scratch now. Data sets that were derived from this one stay valid.
@@ -563,14 +572,14 @@ class Dataset:
         ...     numbers.collect()
         [1, 2]
         """
-        if not self._state.partitions.released:
-            self._state.partitions.release()
+        if not self._state.partition_map.released:
+            self._state.partition_map.release()
             self._run.faults.run(self._run.dispatcher.free_memory)
             give_back_memory()
 
     def __repr__(self) -> str:
         shape = f", shape={self.shape}" if self.shape else ""
-        released = ", released" if self._state.partitions.released else ""
+        released = ", released" if self._state.partition_map.released else ""
         return f"<mpimr.Dataset partitions={self.partitions}{shape}{released}>"
 
     def __deepcopy__(self, memo: object) -> "Dataset":
@@ -588,7 +597,7 @@ class Dataset:
 
     def _prepare(self, fn: Callable[..., Any], broadcast: Any) -> list[Payload]:
         """Check the arguments of a round, and return the payload of its broadcast value, if it has one."""
-        if self._state.partitions.released or self._run.reporter.deferred:
+        if self._state.partition_map.released or self._run.reporter.deferred:
             self._check_usable()
         if not callable(fn):
             raise TypeError(f"expected a function of a partition, not {fn!r}")
@@ -613,11 +622,17 @@ class Dataset:
         return items
 
     def _derive(
-        self, transformation: Transformation, parents: list["Dataset"], fn: Any, broadcast: Any, *more: Any
+        self,
+        transformation: Transformation,
+        parents: list["Dataset"],
+        fn: Callable[..., Any] | str,
+        broadcast: Any = _NOT_GIVEN,
+        *identifying_values: Any,
     ) -> "Dataset":
         """Make a data set from others.
 
-        A checkpoint identifies it by the user's ``fn``, ``broadcast`` and ``more``.
+        A checkpoint tells it from other data sets by the last three arguments. ``fn`` is the user's function;
+        an operation that has none passes its own name.
         """
         run = self._run
         state = run.create(transformation, *(parent._state for parent in parents))
@@ -626,7 +641,7 @@ class Dataset:
         derived = Dataset(run, state)
         if run.checkpoints is not None:
             run.checkpoints.record_derived(
-                derived, fn, () if broadcast is _NOT_GIVEN else (broadcast,), *more
+                derived, fn, () if broadcast is _NOT_GIVEN else (broadcast,), *identifying_values
             )
         return derived
 
@@ -637,8 +652,8 @@ class Dataset:
 
         def make(variable: int) -> VariableMade:
             nonlocal summary
-            made, summary = state.run(
-                lambda: collective(state.partitions, state.folds, variable, fn, payloads)
+            made, summary = state.with_recovery(
+                lambda: collective(state.partition_map, state.folds, variable, fn, payloads)
             )
             return made
 

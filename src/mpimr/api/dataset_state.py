@@ -29,40 +29,46 @@ class DatasetState:
         parents: Sequence["DatasetState"],
     ) -> None:
         self._faults = faults
-        partitions = PartitionMap(dispatcher)
-        self.partitions: PartitionMap = partitions
-        self.node: LineageNode = LineageNode(partitions, transformation, [parent.node for parent in parents])
-        self.folds = FoldDriver(partitions)
-        weakref.finalize(self, partitions.release)
+        partition_map = PartitionMap(dispatcher)
+        self.partition_map: PartitionMap = partition_map
+        self.node: LineageNode = LineageNode(
+            partition_map, transformation, [parent.node for parent in parents]
+        )
+        self.folds = FoldDriver(partition_map)
+        weakref.finalize(self, partition_map.release)
         try:
             self.info: DatasetInfo = transformation.compute(
-                partitions, [parent.partitions for parent in parents], [parent.info for parent in parents]
+                partition_map,
+                [parent.partition_map for parent in parents],
+                [parent.info for parent in parents],
             )
         except BaseException:
-            partitions.release()
+            partition_map.release()
             raise
-        faults.datasets.add(partitions)
+        faults.datasets.add(partition_map)
 
     @property
     def count(self) -> int:
-        return len(self.partitions.owners)
+        return len(self.partition_map.owners)
 
     def check_not_released(self) -> None:
-        if self.partitions.released:
+        if self.partition_map.released:
             raise RuntimeError("this data set was released; cache it again to use it")
 
-    def run(self, work: Callable[[], Result]) -> Result:
+    def with_recovery(self, work: Callable[[], Result]) -> Result:
         """Return ``work()``, with all partitions in place, whatever workers die meanwhile."""
         return self._faults.run(work, self.node)
 
     def summaries(self) -> list[PartitionSummary]:
         if self.info.summaries is None:
-            self.info.summaries = self.run(lambda: map_to_driver(self.partitions, summarize, [], None))
+            self.info.summaries = self.with_recovery(
+                lambda: map_to_driver(self.partition_map, summarize, [], None)
+            )
         return self.info.summaries
 
     def fetch(self, indices: range) -> list[Any]:
         self.check_not_released()
-        return self.run(lambda: fetch(self.partitions, indices))
+        return self.with_recovery(lambda: fetch(self.partition_map, indices))
 
     def stream(self) -> Iterator[Any]:
         """Yield the partitions in order, while the driver holds only a few at a time."""

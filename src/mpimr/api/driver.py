@@ -153,7 +153,9 @@ class Driver:
         if (timeline := run.dispatcher.timeline) is not None:
             timeline.sources.update(data.sources)
             if isinstance(source, Reader):
-                timeline.inputs.append(CachedInput(plan, first_load, state_of(data).partitions.id, resident))
+                timeline.inputs.append(
+                    CachedInput(plan, first_load, state_of(data).partition_map.id, resident)
+                )
         if run.checkpoints is not None:
             run.checkpoints.record_input(data, source, plan, load)
         if not quiet:

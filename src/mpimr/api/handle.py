@@ -131,7 +131,7 @@ class ArrayHandle(NDArrayOperatorsMixin):
 def fetch_unless_released(handle: ArrayHandle) -> None:
     if isinstance(handle._source, tuple):
         _, state = handle._source
-        if not state.partitions.released:
+        if not state.partition_map.released:
             handle.collect()
 
 

@@ -50,7 +50,9 @@ class RunState:
 
         def attempt() -> DatasetState:
             state = DatasetState(self.dispatcher, self.faults, transformation, parents)
-            if state.info.resident and (warning := self.dispatcher.input_server.store(state.partitions.id)):
+            if state.info.resident and (
+                warning := self.dispatcher.input_server.store(state.partition_map.id)
+            ):
                 self.reporter.warn(warning)
             return state
 
@@ -76,7 +78,7 @@ class RunState:
             return []
         state = self.load(plan_source(list(items), None, self.scan))
         self.reporter.show_deferred()
-        return state.run(lambda: map_to_driver(state.partitions, fn, [], None))
+        return state.with_recovery(lambda: map_to_driver(state.partition_map, fn, [], None))
 
     def finish(self) -> None:
         """Fetch the results that outlive ``main``, while there are still workers to ask."""

@@ -1,8 +1,13 @@
 """The transport over MPI: commands by ``Ibcast``, reductions by ``Ireduce``, and the rest point to point.
 
-Every message starts with a *packet*: the length of its envelope, and as much of the envelope as fits. Any
-rest of the envelope and the large buffers follow. A command's packet is broadcast in the *frame*, a buffer
-whose size all ranks know beforehand.
+A message is a *record*, such as a command, with the *payloads* of the user's values. Its *envelope* is a
+pickle of the record and of the payloads' small buffers (``serialize/envelope.py``). On the wire it is::
+
+    | length | start of the envelope |    | rest of the envelope |    | large buffer |    | large buffer |
+    |---- the packet, <= 64 KiB -----|     only if it is longer
+
+The receivers of a broadcast must know its size beforehand. So a command's packet is sent in the *frame*, a
+buffer that has the same size on all ranks.
 """
 
 import struct
@@ -67,6 +72,8 @@ class _MpiEndpoint:
         ``Ibcast`` each.
         """
         needed = _LENGTH.size + length
+        # Round up to a multiple of 64. A command that is too long for any frame takes a second broadcast in
+        # any case, so it is no reason to keep the frame large.
         size = (needed | 63) + 1 if needed < _MAX_PACKET_BYTES else _MIN_FRAME_BYTES
         self._undersized_commands = self._undersized_commands + 1 if size < len(self._frame) else 0
         if size > len(self._frame) or self._undersized_commands > _COMMANDS_BEFORE_SHRINKING:

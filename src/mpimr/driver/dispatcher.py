@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -154,7 +155,8 @@ class Dispatcher:
         return self._round_number if self.in_round else None
 
     def rank_of(self, worker: int) -> int:
-        return 0 if self.in_process else worker + 1
+        """Return the rank that a worker had at the start, by which all messages to the user name it."""
+        return 0 if self.in_process else self.ranks[worker]
 
     def mark_failed(self) -> None:
         """Count the last round as failed, so that the workers are reset before the next."""
@@ -214,7 +216,7 @@ class Dispatcher:
             if type(event) is ReplyBatch:
                 self._replies.add_message(event, payloads)
             elif type(event) is TaskFailure:
-                self._failures.append(event)
+                self._failures.append(replace(event, rank=self.rank_of(worker)))
             elif type(event) is ResetDone:
                 self._resets_done += 1
             elif handler := self.event_handlers.get(type(event)):

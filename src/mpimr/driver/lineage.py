@@ -28,7 +28,7 @@ class Recomputable(ABC):
 class LineageNode:
     """One data set in the lineage graph. It outlives the data set, while any that was made from it lives."""
 
-    partitions: PartitionMap
+    partition_map: PartitionMap
     made_by: Recomputable
     parents: list["LineageNode"]
     variables: list[Any] = field(default_factory=list)  # that recomputing needs, so that they are not freed
@@ -40,7 +40,7 @@ class LineageNode:
     @property
     def is_resident(self) -> bool:
         """Whether the workers still hold this data set, apart from any partitions that were lost."""
-        return self.partitions.queue is None and not self.partitions.released
+        return self.partition_map.queue is None and not self.partition_map.released
 
 
 def recompute(target: LineageNode) -> None:
@@ -54,11 +54,11 @@ def recompute(target: LineageNode) -> None:
     temporary: dict[LineageNode, PartitionMap] = {}
     try:
         for node in sorted(missing, key=_creation_order):
-            parents = [temporary.get(parent, parent.partitions) for parent in node.parents]
-            temporary[node] = computed = PartitionMap(node.partitions.dispatcher)
+            parents = [temporary.get(parent, parent.partition_map) for parent in node.parents]
+            temporary[node] = computed = PartitionMap(node.partition_map.dispatcher)
             _recompute_node(node.made_by, computed, parents, missing[node])
             if node.is_resident:
-                _adopt(node.partitions, computed, missing[node])
+                _adopt(node.partition_map, computed, missing[node])
                 temporary.pop(node).release()
             uses_left.subtract(node.parents)
             for parent in node.parents:
@@ -100,13 +100,15 @@ def _find_missing(target: LineageNode) -> dict[LineageNode, set[int]]:
         node = max(needed, key=_creation_order)  # so that all its children have said what they need
         missing[node] = needed.pop(node)
         if node.is_resident:
-            missing[node] = {index for index, owner in enumerate(node.partitions.owners) if owner == NOWHERE}
+            missing[node] = {
+                index for index, owner in enumerate(node.partition_map.owners) if owner == NOWHERE
+            }
         for position, parent in enumerate(node.parents if missing[node] else ()):
             whole = node.made_by.needs_whole_parent(position)
-            indices = range(len(parent.partitions.owners)) if whole else missing[node]
+            indices = range(len(parent.partition_map.owners)) if whole else missing[node]
             needed.setdefault(parent, set()).update(indices)
     return missing
 
 
 def _creation_order(node: LineageNode) -> int:
-    return node.partitions.id
+    return node.partition_map.id

@@ -49,6 +49,10 @@ class PartitionMap:
             self.released = True
             self.dispatcher.released.append(self.id)
 
+    def place_like(self, parent: "PartitionMap") -> None:
+        """Record that each partition was made on the worker that has ``parent``'s at the same index."""
+        self.owners, self.sources, self.all_empty = list(parent.owners), parent.sources, parent.all_empty
+
     def ask(
         self,
         command: Command[ReplyType],
@@ -56,7 +60,11 @@ class PartitionMap:
         items: list[Payload] | None = None,
         only: range | None = None,
     ) -> list[ReplyType]:
-        """Run a command over the partitions, or ``only`` some. ``items`` has a payload for each partition."""
+        """Like ``Dispatcher.ask``, for a command that runs tasks over this data set.
+
+        ``items`` has a payload for each partition, which goes to the worker that runs it. ``only`` matters
+        only with a dynamic schedule, where it limits the tasks that are handed out.
+        """
         if self.queue is not None:
             return self.dispatcher.ask(command, payloads, assign=self.task_assigner(items, only))
         return self.dispatcher.ask(command, payloads, None if items is None else self._by_owner(items))
@@ -67,6 +75,8 @@ class PartitionMap:
         """Hand out the queue's tasks for one round, each to the first worker that asks and can read it."""
         if (queue := self.queue) is None:
             return None
+        # A task waits in the deque of each group of workers that can read it. Its turn is its place in the
+        # queue's order, and a worker gets the unassigned task with the lowest turn among its groups.
         waiting: dict[int, deque[tuple[int, int]]] = {}  # for each group of workers: (turn, partition)
         waiting_for = defaultdict(list)  # for each worker, the deques of its groups
         for turn, index in enumerate(queue.order):
@@ -76,16 +86,16 @@ class PartitionMap:
                     for worker in group:
                         waiting_for[worker].append(waiting[id(group)])
                 waiting[id(group)].append((turn, index))
-        assigned_turns = set()
+        assigned = set()
 
         def assign(worker: int) -> Message:
             for tasks in waiting_for[worker]:
-                while tasks and tasks[0] in assigned_turns:  # through another group
+                while tasks and tasks[0] in assigned:  # through another group
                     tasks.popleft()
             first = min((tasks[0] for tasks in waiting_for[worker] if tasks), default=None)
             if first is None:
                 return TaskAssignment(None), []
-            assigned_turns.add(first)
+            assigned.add(first)
             _, index = first
             self.owners[index] = worker
             return TaskAssignment(index), [queue.pieces[index]] + ([] if items is None else [items[index]])

@@ -119,29 +119,29 @@ class FaultHandler:
 
         Returns the tasks that the dead were running.
         """
-        live = [partitions for partitions in self.datasets if not partitions.released]
-        for partitions in live:
-            partitions.owners = [renumbered.get(owner, NOWHERE) for owner in partitions.owners]
-            partitions.complete = False
+        live = [partition_map for partition_map in self.datasets if not partition_map.released]
+        for partition_map in live:
+            partition_map.owners = [renumbered.get(owner, NOWHERE) for owner in partition_map.owners]
+            partition_map.complete = False
         replies = self._dispatcher.ask(ResumeAfterLoss({each.id: each.owners for each in live}, dead))
         return {task: rank for reply in replies for task, rank in reply.tasks.items()}
 
 
 def _with_inputs_complete(work: Callable[[], Result], inputs: tuple[LineageNode, ...]) -> Result:
     for node in inputs:
-        partitions = node.partitions
-        if partitions.complete:
+        partition_map = node.partition_map
+        if partition_map.complete:
             continue
-        if partitions.queue is None:
+        if partition_map.queue is None:
             with _garbage_collection_paused():  # which could release an ancestor that is being used
                 recompute(node)
         else:  # the driver has all its pieces, so only the candidates change
-            dispatcher = partitions.dispatcher
-            partitions.queue.candidates = find_candidates(
-                partitions.sources, dispatcher.workers, dispatcher.hosts
+            dispatcher = partition_map.dispatcher
+            partition_map.queue.candidates = find_candidates(
+                partition_map.sources, dispatcher.workers, dispatcher.hosts
             )
-            partitions.owners = [0] * len(partitions.owners)
-        partitions.complete = True
+            partition_map.owners = [0] * len(partition_map.owners)
+        partition_map.complete = True
     return work()
 
 

@@ -3,7 +3,7 @@
 import importlib
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,7 +18,8 @@ from mpimr.protocol import Reply
 from mpimr.serialize.functions import Function, FunctionSnapshot
 from mpimr.serialize.payload import deserialize_writable
 from mpimr.worker.operation import OperationWorker
-from mpimr.worker.partition import PartitionSummary
+from mpimr.worker.partition import Partition, PartitionSummary, summarize
+from mpimr.worker.state import LocalPartitions, WorkerState
 
 
 class KeyPartitioning(NamedTuple):
@@ -38,18 +39,30 @@ class DatasetInfo:
     summaries: list[PartitionSummary] | None  # None until they are needed, if it is not resident
     files: Sequence[str] = ()  # that it, or its first ancestor, was read from
     resident: bool = True
-    dynamic: bool = False  # whether its schedule is
+    dynamic: bool = False  # whether its schedule is "dynamic"
     # Of the array or table that was cached, before any load function.
     shape: tuple[int, ...] | None = None
     dtype: np.dtype[Any] | None = None
     columns: Sequence[str] = ()
-    is_as_read: bool = False  # whether no function has been applied, so that those describe the partitions
+    is_as_read: bool = False  # whether shape, dtype and columns describe the partitions: there was no load
     left_out: Sequence[str] = ()
     dropped_rows: int = 0
-    kept_rows: list[int] | None = None  # of each partition, if any rows were dropped
+    kept_rows: list[int] | None = None  # the number of rows in each partition, if any were dropped
     ids: NDArray[Any] | None = None  # the names of the things that the partitions refer to by number
     key_partitioning: KeyPartitioning | None = None
     holds_pairs: bool = False  # whether each partition is a reducer's result
+
+    def derived(self, summaries: list[PartitionSummary]) -> "DatasetInfo":
+        """Describe a data set in which each partition is made from this one's at the same index."""
+        return DatasetInfo(
+            summaries,
+            self.files,
+            left_out=self.left_out,
+            dropped_rows=self.dropped_rows,
+            kept_rows=self.kept_rows,
+            ids=self.ids,
+            key_partitioning=self.key_partitioning,
+        )
 
 
 class Transformation(Recomputable):
@@ -59,7 +72,10 @@ class Transformation(Recomputable):
     def compute(
         self, target: PartitionMap, parents: list[PartitionMap], parent_infos: list[DatasetInfo]
     ) -> DatasetInfo:
-        """Have the workers make ``target``'s partitions, set ``target.owners``, and describe the result."""
+        """Have the workers make all partitions of ``target``, and describe the result.
+
+        It must also record where they are: by ``target.place_like(parent)``, or by setting ``target.owners``.
+        """
 
 
 @dataclass
@@ -67,6 +83,16 @@ class PartitionsKept(Reply):
     """The reply of a worker that has kept new partitions: a summary of each, by index."""
 
     summaries: dict[int, PartitionSummary]
+
+
+def keep_results(state: WorkerState, target: int, results: Iterable[tuple[Partition, Any]]) -> PartitionsKept:
+    """On a worker, keep the results of ``state.run_tasks`` as the partitions of the data set ``target``."""
+    kept, summaries = {}, {}
+    for partition, result in results:
+        kept[partition.task.index] = partition.derive(result)
+        summaries[partition.task.index] = summarize(result)
+    state.datasets[target] = LocalPartitions(dict(sorted(kept.items())))
+    return PartitionsKept(summaries)
 
 
 def summaries_of(replies: list[PartitionsKept]) -> list[PartitionSummary]:

@@ -139,9 +139,11 @@ class PooledWorkerState(WorkerState):
         pooled.value, pooled.needs_delivery = partition.value, False
         return pooled
 
-    def as_current_task(self, partitions: Iterable[Partition], on_board: bool = True) -> Iterator[Partition]:
+    def as_current_task(
+        self, partitions: Iterable[Partition], record_on_task_board: bool = True
+    ) -> Iterator[Partition]:
         self._upcoming = list(partitions)[::-1] if isinstance(partitions, Collection) else []
-        for partition in super().as_current_task(partitions, on_board):
+        for partition in super().as_current_task(partitions, record_on_task_board):
             del self._upcoming[-1:]
             yield partition
 
@@ -170,10 +172,8 @@ class PoolWorker(OperationWorker):
     def move_to_pool(self, command: MoveToPool, _: list[Payload]) -> MovedToPool:
         """What finds no room in the pool stays with the pool's owner: this worker, or the driver."""
         dataset, client = self.state.datasets[command.dataset], self.state.client
-        partitions = {
-            index: self.state.as_pooled(partition) for index, partition in dataset.partitions.items()
-        }
-        dataset.partitions.update(partitions)
+        partitions = {index: self.state.as_pooled(partition) for index, partition in dataset.by_index.items()}
+        dataset.by_index.update(partitions)
         reply, to_move = MovedToPool({}, [], None), {}
         for index, partition in partitions.items():
             partition.dataset = command.dataset

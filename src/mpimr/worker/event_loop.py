@@ -29,7 +29,7 @@ from mpimr.protocol import (
 from mpimr.serialize.functions import FunctionCache
 from mpimr.serialize.payload import Payload
 from mpimr.worker.housekeeping import Housekeeping
-from mpimr.worker.operation import OperationWorker, handles, handles_and_answers, registrations
+from mpimr.worker.operation import OperationWorker, handles, handles_without_reply, registrations
 from mpimr.worker.reply_tree import send_reply
 from mpimr.worker.state import WorkerState
 from mpimr.worker.task import running
@@ -58,7 +58,7 @@ class EventLoop(OperationWorker):
         self._operations = [Housekeeping(state), *(operation(state) for operation in operations)]
         self._weak_operations = {type(operation): weakref.ref(operation) for operation in self._operations}
         self._handlers: dict[str, _BoundHandler] = {}
-        # A task runs inside these functions, and an exception in their own lines would not be caught.
+        # interrupt_if_cancelled must not raise directly in these, as it could be outside their try blocks.
         self._task_callers = {EventLoop._run_and_reply.__code__, WorkerState.report_failure.__code__}
         for operation in self, *self._operations:
             self._add_handlers(operation)
@@ -136,7 +136,7 @@ class EventLoop(OperationWorker):
         for operation in self._operations:
             operation.release(ids)
 
-    @handles_and_answers(Reset)
+    @handles_without_reply(Reset)
     def reset_after_failure(self, command: Reset, _: list[Payload]) -> None:
         if command.cancelled:
             self.state.transport.clear_cancel()
@@ -149,9 +149,9 @@ class EventLoop(OperationWorker):
         self.release([dataset for dataset in state.datasets if dataset not in command.owners])
         for dataset, local in state.datasets.items():
             owners = command.owners[dataset]
-            local.partitions = {
+            local.by_index = {
                 index: partition
-                for index, partition in local.partitions.items()
+                for index, partition in local.by_index.items()
                 if owners[index] == state.transport.worker
             }
         self.reset()

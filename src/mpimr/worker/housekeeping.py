@@ -27,7 +27,7 @@ class Housekeeping(OperationWorker):
 
     def reset(self) -> None:
         for dataset in self.state.datasets.values():
-            for partition in dataset.partitions.values():
+            for partition in dataset.by_index.values():
                 partition.task.scratch.clear()
 
     def release(self, ids: list[int]) -> None:
@@ -52,9 +52,9 @@ class Housekeeping(OperationWorker):
     @handles(AdoptPartitions, merge=first_reply)
     def adopt_partitions(self, command: AdoptPartitions, _: list[Payload]) -> Reply:
         target = self.state.datasets.setdefault(command.target, LocalPartitions())
-        source = self.state.datasets[command.source].partitions
+        source = self.state.datasets[command.source].by_index
         adopted = {index: source[index] for index in command.indices if index in source}
-        target.partitions = dict(sorted((target.partitions | adopted).items()))
+        target.by_index = dict(sorted((target.by_index | adopted).items()))
         return Reply()
 
     @handles(OpenTaskBoard, merge=first_reply)

@@ -62,8 +62,12 @@ def handles(
     return register
 
 
-def handles_and_answers(command: type[Command[Any]]) -> Callable[[Method], Method]:
-    """Like ``handles``, for a method that answers the driver itself, as by a reduction, whatever fails."""
+def handles_without_reply(command: type[Command[Any]]) -> Callable[[Method], Method]:
+    """Like ``handles``, but the event loop sends no reply: the method answers itself, as by a reduction.
+
+    It must therefore catch its own exceptions, and pass them to ``state.report_failure``. Its command cannot
+    have scattered items.
+    """
 
     def register(method: Method) -> Method:
         registrations[method] = Registration(command, answers_itself=True)

@@ -22,7 +22,7 @@ RowNumbering = NDArray[np.int64]
 class PartitionSummary(NamedTuple):
     """What the driver is told about a partition. The shape and the dtype are given if it is one array."""
 
-    nbytes: int
+    nbytes: int  # approximate: it counts arrays only down to the items of one tuple, list or dict
     shape: tuple[int, ...] | None
     dtype: np.dtype[Any] | None
     is_dict: bool = False
@@ -45,7 +45,7 @@ class Partition:
 
     def __init__(self, task: WorkerTask) -> None:
         self.task = task
-        self.value: Any = None
+        self.value: Any = None  # None if it is not resident, so operations call get()
         self._piece: Piece | None = None  # only if it is not resident
         self._load: Callable[[Any], Any] | None = None
 
@@ -65,7 +65,10 @@ class Partition:
     def load(
         self, load: Callable[[Any], Any] | None, numbering: RowNumbering | None
     ) -> PartitionSummary | None:
-        """Pass what was read through the user's ``load``: now if it is resident, and else at each use."""
+        """Apply the user's ``load`` to what was read, and return a summary of the result.
+
+        A partition that is not resident keeps ``load`` to apply at each use, and returns ``None``.
+        """
         task = self.task
         if numbering is not None:
             task.rows, task.first_row, task.first_input_row = numbering[task.index].tolist()

@@ -43,8 +43,8 @@ class DynamicSource(NamedTuple):
 class LocalPartitions:
     """A worker's part of one data set."""
 
-    partitions: dict[int, Partition] = field(default_factory=dict)  # by index, in order
-    dynamic: DynamicSource | None = None  # in place of partitions
+    by_index: dict[int, Partition] = field(default_factory=dict)  # in order
+    dynamic: DynamicSource | None = None  # in place of those
     reports_progress: bool = False
 
 
@@ -81,25 +81,31 @@ class WorkerState:
     def run_tasks(
         self, dataset: LocalPartitions, call: Callable[[Partition], Any]
     ) -> Iterator[tuple[Partition, Any]]:
-        """Yield each partition that this worker is to run, with ``call(partition)``. It may use threads."""
+        """Yield each partition that this worker is to run, with ``call(partition)``.
+
+        This is how an operation runs its tasks. It sees to threads, dynamic schedules, cancellation,
+        progress, traces, and naming the task in a failure. ``call`` gets the value from ``partition.get()``.
+        """
         if self.threads is None or self.announces_tasks:
             return ((partition, call(partition)) for partition in self.tasks(dataset))
         # A task of a dynamic data set that waited here could not go to a worker that is idle.
         max_pending = self.threads.count * (2 if dataset.dynamic is None else 1)
-        partitions = self.as_current_task(self._partitions(dataset), on_board=False)
+        partitions = self.as_current_task(self._partitions(dataset), record_on_task_board=False)
         results = self.threads.run(partitions, call, max_pending, self.task_board)
         return self._reporting_progress(results) if dataset.reports_progress else results
 
     def tasks(self, dataset: LocalPartitions) -> Iterator[Partition]:
-        """Yield each partition that this worker is to run, for the caller to run on the main thread."""
+        """Like ``run_tasks``, but the caller runs each task itself, on the main thread. It saves a call."""
         partitions = self.as_current_task(self._partitions(dataset))
         if self.recorder.tracing:
             partitions = self.traced(partitions)
         return self._reporting_progress(partitions) if dataset.reports_progress else partitions
 
-    def as_current_task(self, partitions: Iterable[Partition], on_board: bool = True) -> Iterator[Partition]:
-        """Make each partition in turn the current task, which ``mpimr.task`` returns and a failure names."""
-        board = self.task_board if on_board else None
+    def as_current_task(
+        self, partitions: Iterable[Partition], record_on_task_board: bool = True
+    ) -> Iterator[Partition]:
+        """The lowest level: make each partition in turn the task that ``mpimr.task`` and a failure name."""
+        board = self.task_board if record_on_task_board else None
         next_check = perf_counter() + _CANCEL_CHECK_SECONDS
         for partition in partitions:
             if perf_counter() > next_check:
@@ -183,9 +189,7 @@ class WorkerState:
                 finished, next_report = 0, perf_counter() + _REPORT_SECONDS
 
     def _partitions(self, dataset: LocalPartitions) -> Iterable[Partition]:
-        return (
-            dataset.partitions.values() if dataset.dynamic is None else self._request_tasks(dataset.dynamic)
-        )
+        return dataset.by_index.values() if dataset.dynamic is None else self._request_tasks(dataset.dynamic)
 
     def _request_tasks(self, source: DynamicSource) -> Iterator[Partition]:
         while True:

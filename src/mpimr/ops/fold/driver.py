@@ -35,11 +35,12 @@ class FoldDriver:
         op: Op | Callable[[Any, Any], Any],
         wrapped: Callable[..., Any] | None = None,
     ) -> Any:
-        """Return the total. If ``fn`` only wraps the user's function, that is ``wrapped``."""
+        """Return the total. ``wrapped`` is the user's function inside ``fn``, if that is only a wrapper."""
         data, dispatcher = self._data, self._dispatcher
         if type(op) is not Op or dispatcher.reproducible:
             return self._fold_by_merging(fn, broadcast, op)
-        # By code, and not by function: a closure that is new in each round still returns the same schema.
+        # The layout is looked up by the user's code, and not by the function object, because a closure that
+        # is new in each round still returns the same schema.
         inner = fn if wrapped is None else wrapped
         inner = inner.func if type(inner) is partial else inner
         key = getattr(inner, "__code__", None) or type(inner), op
@@ -91,7 +92,7 @@ class FoldDriver:
                 raise
 
     def _narrowed(self, op: Op, total: Accumulator) -> Any:
-        """Give each leaf of a total its own type again, exactly as a reduction by MPI would."""
+        """Cast each leaf back from 64 bits to its own type, exactly as after a reduction by MPI."""
         if self._last_merged is None or self._last_merged[:2] != (op, total.schema):
             self._last_merged = op, total.schema, BufferLayout(op, total.schema)
         *_, layout = self._last_merged

@@ -14,7 +14,7 @@ from mpimr.ops.fold.schema import Schema
 from mpimr.ops.reductions import SUM, Op
 from mpimr.protocol import FAILED_SLOT
 from mpimr.serialize.payload import Payload, copy_payload, deserialize, deserialize_writable, serialize_result
-from mpimr.worker.operation import OperationWorker, handles, handles_and_answers
+from mpimr.worker.operation import OperationWorker, handles, handles_without_reply
 from mpimr.worker.partition import Partition, map_arrays
 from mpimr.worker.state import WorkerState
 
@@ -44,7 +44,7 @@ class FoldWorker(OperationWorker):
         for dataset in ids:
             self._workspaces.pop(dataset, None)
 
-    @handles_and_answers(Fold)
+    @handles_without_reply(Fold)
     def fold(self, command: Fold, payloads: list[Payload]) -> None:
         """A worker that fails still takes part in the reduction, so that no rank is left waiting."""
         state, is_new = self.state, command.layout is None
@@ -85,7 +85,7 @@ class FoldWorker(OperationWorker):
         total = self._last_total
         return ResultSchema(total.first_partition, payloads=[serialize_result(total.schema)])
 
-    @handles_and_answers(AdoptSchema)
+    @handles_without_reply(AdoptSchema)
     def adopt_schema(self, command: AdoptSchema, payloads: list[Payload]) -> None:
         total, self._last_total = self._last_total, Accumulator(SUM)
         layout = BufferLayout(Op(command.op), deserialize(*payloads))

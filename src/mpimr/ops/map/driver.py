@@ -40,23 +40,15 @@ class MapTransformation(Transformation):
         self, target: PartitionMap, parents: list[PartitionMap], parent_infos: list[DatasetInfo]
     ) -> DatasetInfo:
         (parent,), (info,) = parents, parent_infos
-        summaries = self._run(target, parent)
-        target.all_empty = parent.all_empty
-        return DatasetInfo(
-            summaries,
-            info.files,
-            left_out=info.left_out,
-            ids=info.ids,
-            dropped_rows=info.dropped_rows,
-            kept_rows=info.kept_rows,
-            key_partitioning=info.key_partitioning,
-        )
+        return info.derived(self._run(target, parent))
 
     def recompute(self, target: PartitionMap, parents: list[PartitionMap], indices: set[int]) -> None:
-        self._run(target, *parents)
+        self._run(
+            target, *parents
+        )  # the parent has only the partitions at those indices, so all of it is run
 
     def _run(self, target: PartitionMap, parent: PartitionMap) -> list[PartitionSummary]:
         command = MapAndKeep(parent.id, parent.dispatcher.functions.id_of(self.fn), target.id)
         replies = parent.ask(command, self.broadcast, self.scatter)
-        target.owners, target.sources = list(parent.owners), parent.sources
+        target.place_like(parent)
         return summaries_of(replies)

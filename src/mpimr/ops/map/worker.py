@@ -3,13 +3,12 @@
 from functools import partial
 from typing import Any
 
-from mpimr.ops.base import PartitionsKept
+from mpimr.ops.base import PartitionsKept, keep_results
 from mpimr.ops.map.messages import Fetch, Map, MapAndKeep
 from mpimr.protocol import PartitionValues
 from mpimr.serialize.payload import Payload, copy_payload, deserialize, serialize_result
 from mpimr.worker.operation import OperationWorker, handles
-from mpimr.worker.partition import Partition, summarize
-from mpimr.worker.state import LocalPartitions
+from mpimr.worker.partition import Partition
 
 
 class MapWorker(OperationWorker):
@@ -36,19 +35,15 @@ class MapWorker(OperationWorker):
 
     @handles(MapAndKeep)
     def map_and_keep(self, command: MapAndKeep, payloads: list[Payload]) -> PartitionsKept:
-        state, kept, summaries = self.state, {}, {}
+        state = self.state
         call = partial(state.call_map, command.function, [deserialize(payload) for payload in payloads])
-        for partition, result in state.run_tasks(state.datasets[command.dataset], call):
-            kept[partition.task.index] = partition.derive(result)
-            summaries[partition.task.index] = summarize(result)
-        state.datasets[command.target] = LocalPartitions(dict(sorted(kept.items())))
-        return PartitionsKept(summaries)
+        return keep_results(state, command.target, state.run_tasks(state.datasets[command.dataset], call))
 
     @handles(Fetch)
     def fetch(self, command: Fetch, _: list[Payload]) -> PartitionValues:
         state, dataset = self.state, self.state.datasets[command.dataset]
         if dataset.dynamic is None:
-            held = dataset.partitions
+            held = dataset.by_index
             wanted = state.as_current_task([held[index] for index in command.indices if index in held])
         else:
             wanted = state.tasks(dataset)  # the driver assigns only those that it wants

@@ -1,5 +1,6 @@
 """The driver's side of ``map_reduce``. ``messages.py`` describes its two rounds."""
 
+import builtins
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -31,7 +32,7 @@ class Shuffle(Transformation):
     reduce: Function | Op | None
     combiner: Function | Op | None
     partitioner: Function | None
-    reducers: int
+    reducer_count: int
     broadcast: list[Payload]
     scatter: list[Payload] | None
     as_arrays: bool
@@ -64,16 +65,16 @@ class Shuffle(Transformation):
 
     def gather(self, parents: list[PartitionMap]) -> Any:
         """Run the shuffle, and return the results of all reducers as one."""
-        reducers = PartitionMap(parents[0].dispatcher)
-        replies, to_all = self._run(reducers, parents, keep=False)
-        reduced = reducers.values(replies)
+        reducer_count = PartitionMap(parents[0].dispatcher)
+        replies, to_all = self._run_rounds(reducer_count, parents, keep=False)
+        reduced = reducer_count.values(replies)
         return results.join_arrays(reduced) if self.as_arrays else results.join_dicts(reduced, to_all)
 
     def compute(
         self, target: PartitionMap, parents: list[PartitionMap], parent_infos: list[DatasetInfo]
     ) -> DatasetInfo:
         mapped, *_ = parent_infos
-        replies, _to_all = self._run(target, parents, keep=True)
+        replies, _to_all = self._run_rounds(target, parents, keep=True)
         return DatasetInfo(
             in_partition_order(reply.summaries for reply in replies),
             mapped.files,
@@ -87,9 +88,9 @@ class Shuffle(Transformation):
         return position == 0
 
     def recompute(self, target: PartitionMap, parents: list[PartitionMap], indices: set[int]) -> None:
-        self._run(target, parents, keep=True, only=indices)
+        self._run_rounds(target, parents, keep=True, only=indices)
 
-    def _run(
+    def _run_rounds(
         self, target: PartitionMap, parents: list[PartitionMap], keep: bool, only: set[int] | None = None
     ) -> tuple[list[PairsReduced], set[Any]]:
         """Run all reducers, or ``only`` some.
@@ -106,16 +107,18 @@ class Shuffle(Transformation):
             id_of, (self.map, self.reduce, self.combiner, self.partitioner)
         )
         emit = EmitPairs(
-            mapped.id, map_id, combiner, partitioner, self.reducers, self.memory, dispatcher.reproducible
+            mapped.id, map_id, combiner, partitioner, self.reducer_count, self.memory, dispatcher.reproducible
         )
         with dispatcher.resetting_on_error():
-            weights, keys = combine_emitted(mapped.ask(emit, self.broadcast, self.scatter))
+            input_bytes, context = combine_emitted(mapped.ask(emit, self.broadcast, self.scatter))
             if reducer_data is None:
-                target.owners, data_id = _place_reducers(weights.tolist(), only, dispatcher), None
+                target.owners, data_id = _place_reducers(input_bytes.tolist(), only, dispatcher), None
             else:
                 target.owners, data_id = list(reducer_data.owners), reducer_data.id
             command = ReducePairs(reduce, partitioner, data_id, self.as_arrays, target.id if keep else None)
-            return dispatcher.ask(command, [serialize(np.array(target.owners)), serialize(keys)]), keys.to_all
+            return dispatcher.ask(
+                command, [serialize(np.array(target.owners)), serialize(context)]
+            ), context.to_all
 
 
 def count_reducers(asked: int | None, maps: int, with_data: int | None) -> int:
@@ -128,7 +131,10 @@ def count_reducers(asked: int | None, maps: int, with_data: int | None) -> int:
         return with_data or min(maps, max(64, maps // 8))
     asked = check_partitions(asked)
     if with_data not in (None, asked):
-        raise InputError(f"reducers has {with_data} partitions, not {argument('partitions', asked)}")
+        raise InputError(
+            f"{argument('partitions', asked)} conflicts with reducers, which has {with_data} partitions; "
+            "leave partitions out"
+        )
     return asked
 
 
@@ -141,18 +147,19 @@ def split_by_key(pairs: Mapping[Any, Any], partitioning: KeyPartitioning, count:
     return parts
 
 
-def _place_reducers(weights: list[int], only: set[int] | None, dispatcher: Dispatcher) -> list[int]:
-    wanted = range(len(weights)) if only is None else sorted(only)
+def _place_reducers(input_bytes: list[int], only: set[int] | None, dispatcher: Dispatcher) -> list[int]:
+    wanted = range(len(input_bytes)) if only is None else sorted(only)
     place = place_contiguous if dispatcher.reproducible else place_balanced
-    owners = dict(zip(wanted, place([weights[index] for index in wanted], dispatcher.workers), strict=True))
-    return [owners.get(index, NOWHERE) for index in range(len(weights))]
+    owners = dict(
+        zip(wanted, place([input_bytes[index] for index in wanted], dispatcher.workers), strict=True)
+    )
+    return [owners.get(index, NOWHERE) for index in range(len(input_bytes))]
 
 
 def _checked_reduction(name: str, given: Any) -> Function | Op | None:
-    if given in (sum, min, max):
-        raise TypeError(
-            f"{name} is called with (key, values); for {given.__name__}, use mpimr.{given.__name__.upper()}"
-        )
+    for op in Op:
+        if given is getattr(builtins, op.value) or given is getattr(np, op.value):
+            raise TypeError(f"{name} is called with (key, values); for {op.value}, use mpimr.{op.name}")
     if not (given is None or callable(given) or isinstance(given, Op)):
         raise TypeError(
             f"{name} must be a function of (key, values), mpimr.SUM, MIN, MAX or None, not {given!r}"

@@ -1,4 +1,4 @@
-"""The commands of ``map_reduce``. The driver sees sizes and results, but never a pair.
+"""The commands of ``map_reduce``. Pairs go from worker to worker; only results reach the driver.
 
 In ``EmitPairs``, every worker maps its partitions, and holds the pairs by reducer. Only if all have succeeded
 does the driver send ``ReducePairs``, in which they exchange the pairs and reduce them. So a failed map can
@@ -18,8 +18,8 @@ from mpimr.serialize.payload import deserialize_writable
 from mpimr.worker.partition import PartitionSummary
 
 
-class EmittedKeys(NamedTuple):
-    """What the reducers must know about all workers' pairs. It holds the user's keys, so it is a payload."""
+class ReducerContext(NamedTuple):
+    """What the reducers must know beyond their own pairs. It holds the user's keys, so it is a payload."""
 
     to_all: set[Any]  # the keys that go to every reducer
     types: PairTypes | None  # of the first pairs that came as arrays, for the arrays of an empty result
@@ -27,9 +27,9 @@ class EmittedKeys(NamedTuple):
 
 @dataclass
 class PairsEmitted(Reply):
-    """The size in memory of each reducer's input. The one payload is ``EmittedKeys``."""
+    """The estimated size in memory of each reducer's input. The one payload is ``ReducerContext``."""
 
-    weights: NDArray[np.int64]
+    input_bytes: NDArray[np.int64]
 
 
 @dataclass
@@ -38,7 +38,7 @@ class EmitPairs(TaskCommand[PairsEmitted]):
 
     combiner: int | Op | None
     partitioner: int | None
-    reducers: int
+    reducer_count: int
     memory: int | None
     fixed_order: bool  # whether to keep each partition's totals apart, so that reducers add them in order
 
@@ -52,7 +52,7 @@ class PairsReduced(PartitionValues):
 
 @dataclass
 class ReducePairs(Command[PairsReduced]):
-    """Exchange the pairs, and reduce them. The payloads are each reducer's worker, and ``EmittedKeys``."""
+    """Exchange the pairs, and reduce them. The payloads are each reducer's worker, and ``ReducerContext``."""
 
     runs_reducers = True
 
@@ -63,9 +63,9 @@ class ReducePairs(Command[PairsReduced]):
     target: int | None  # the data set as which the results are kept
 
 
-def combine_emitted(replies: list[PairsEmitted]) -> tuple[NDArray[np.int64], EmittedKeys]:
-    """Return the summed weights, and the keys of all replies."""
-    keys: list[EmittedKeys] = [deserialize_writable(*reply.payloads) for reply in replies]
-    types = next((found.types for found in keys if found.types is not None), None)
-    to_all = set().union(*(found.to_all for found in keys))
-    return np.sum([reply.weights for reply in replies], axis=0), EmittedKeys(to_all, types)
+def combine_emitted(replies: list[PairsEmitted]) -> tuple[NDArray[np.int64], ReducerContext]:
+    """Merge replies: sum their sizes, and join their contexts."""
+    contexts: list[ReducerContext] = [deserialize_writable(*reply.payloads) for reply in replies]
+    types = next((found.types for found in contexts if found.types is not None), None)
+    to_all = set().union(*(found.to_all for found in contexts))
+    return np.sum([reply.input_bytes for reply in replies], axis=0), ReducerContext(to_all, types)

@@ -39,35 +39,35 @@ class Reducer:
         in_order = heapq.merge(
             store.take(index), store.take(EVERY_REDUCER, keep=True), key=segments.partition_of
         )
-        weight = sum(header.weight for header in headers)
-        if weight <= self.budget:
+        memory_bytes = sum(header.memory_bytes for header in headers)
+        if memory_bytes <= self.budget:
             return self._reduce_in_memory(in_order, all_arrays)
-        results = list(self._reduce_in_parts(in_order, all_arrays, weight, level=1))
+        results = list(self._reduce_in_parts(in_order, all_arrays, memory_bytes, level=1))
         if all(isinstance(result, tuple) for result in results):
             return join_arrays(results)  # type: ignore[arg-type]
         merged = {key: value for result in results for key, value in as_dict(result).items()}
         return {key: merged[key] for key in ordered(merged)}
 
     def _reduce_in_parts(
-        self, inputs: Iterable[Segment], all_arrays: bool, weight: int, level: int
+        self, inputs: Iterable[Segment], all_arrays: bool, memory_bytes: int, level: int
     ) -> Iterator[Reduced]:
         """Cut the input by key into parts on disk, and reduce each.
 
         A part that is still too large is cut again.
         """
-        router = Router(min(-(-2 * weight // self.budget), _MAX_PARTS), level=level)
+        router = Router(min(-(-2 * memory_bytes // self.budget), _MAX_PARTS), level=level)
         with closing(SegmentStore(0)) as parts:
-            for batch, batch_weight in _batches(inputs, self.budget // 2):
+            for batch, batch_bytes in _batches(inputs, self.budget // 2):
                 if all_arrays:
                     cut = segments.cut_arrays(router, 0, *_joined_arrays(batch))
                 else:
-                    cut = segments.cut_objects(router, _joined_objects(batch), batch_weight)
+                    cut = segments.cut_objects(router, _joined_objects(batch), batch_bytes)
                 # They are in order already, and the store keeps the order of equal partitions.
                 parts.add((header._replace(partition=0), data) for header, data in cut)
-            for part, part_weight in sorted(parts.weights().items()):
+            for part, part_bytes in sorted(parts.input_bytes().items()):
                 # A part that has hardly shrunk is mostly one key, which no further cut can divide.
-                if self.budget < part_weight <= weight // 2:
-                    yield from self._reduce_in_parts(parts.take(part), all_arrays, part_weight, level + 1)
+                if self.budget < part_bytes <= memory_bytes // 2:
+                    yield from self._reduce_in_parts(parts.take(part), all_arrays, part_bytes, level + 1)
                 else:
                     yield self._reduce_in_memory(parts.take(part), all_arrays)
 
@@ -101,16 +101,16 @@ class Reducer:
 
 
 def _batches(inputs: Iterable[Segment], limit: int) -> Iterator[tuple[list[Segment], int]]:
-    """Yield consecutive segments that together weigh about ``limit``, with their weight."""
-    batch, weight = [], 0
+    """Yield consecutive segments that together take about ``limit`` bytes of memory, with that size."""
+    batch, memory_bytes = [], 0
     for header, data in inputs:
         batch.append((header, data))
-        weight += header.weight
-        if weight >= limit:
-            yield batch, weight
-            batch, weight = [], 0
+        memory_bytes += header.memory_bytes
+        if memory_bytes >= limit:
+            yield batch, memory_bytes
+            batch, memory_bytes = [], 0
     if batch:
-        yield batch, weight
+        yield batch, memory_bytes
 
 
 def _joined_arrays(inputs: Iterable[Segment]) -> ArrayPairs:

@@ -24,7 +24,7 @@ class SegmentHeader(NamedTuple):
 
     reducer: int
     partition: int  # that emitted the pairs; one of them, if there are several
-    weight: int  # about how much memory they take while they are reduced
+    memory_bytes: int  # about how much memory they take while they are reduced
     length: int  # keys
     types: PairTypes | None  # if the bytes are two arrays; None if they are a pickle of ObjectPairs
 
@@ -46,7 +46,7 @@ def partition_of(segment: Segment) -> int:
     return header.partition
 
 
-def of_objects(reducer: int, pairs: ObjectPairs, weight: int) -> Segment:
+def of_objects(reducer: int, pairs: ObjectPairs, memory_bytes: int) -> Segment:
     keys, values, partitions, grouped = pairs
     stream = io.BytesIO()
     try:
@@ -54,15 +54,18 @@ def of_objects(reducer: int, pairs: ObjectPairs, weight: int) -> Segment:
     except Exception as error:
         raise TypeError(f"a value cannot be sent to its reducer: {error}") from None
     return SegmentHeader(
-        reducer, int(partitions[0]), max(weight, stream.tell()), len(keys), None
+        reducer, int(partitions[0]), max(memory_bytes, stream.tell()), len(keys), None
     ), stream.getvalue()
 
 
-def cut_objects(router: Router, pairs: ObjectPairs, weight: int) -> Iterator[Segment]:
-    """Yield a segment for each reducer that gets any of the pairs. ``weight`` is that of all the pairs."""
+def cut_objects(router: Router, pairs: ObjectPairs, memory_bytes: int) -> Iterator[Segment]:
+    """Yield a segment for each reducer that gets any of the pairs.
+
+    ``memory_bytes`` is that of all the pairs.
+    """
     keys, values, partitions, grouped = pairs
     sizes = 1 + (np.fromiter(map(len, values), np.int64, len(keys)) if grouped else np.zeros(len(keys), int))
-    each = weight / max(int(sizes.sum()), 1)
+    each = memory_bytes / max(int(sizes.sum()), 1)
     for reducer, positions in router.divide(keys):
         picks = positions.tolist()
         picked = ObjectPairs(_pick(keys, picks), _pick(values, picks), partitions[positions], grouped)

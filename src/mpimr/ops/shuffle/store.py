@@ -40,9 +40,9 @@ class SegmentStore:
             else:
                 self._segments[header.reducer].append((header, self._spill(data)))
 
-    def weights(self) -> dict[int, int]:
+    def input_bytes(self) -> dict[int, int]:
         return {
-            reducer: sum(header.weight for header, _ in segments)
+            reducer: sum(header.memory_bytes for header, _ in segments)
             for reducer, segments in self._segments.items()
         }
 

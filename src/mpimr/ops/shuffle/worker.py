@@ -15,10 +15,10 @@ from mpimr.ops.shuffle.buffers.combining import CombiningBuffer
 from mpimr.ops.shuffle.buffers.grouping import GroupingBuffer
 from mpimr.ops.shuffle.messages import (
     EmitPairs,
-    EmittedKeys,
     PairsEmitted,
     PairsReduced,
     ReducePairs,
+    ReducerContext,
     combine_emitted,
 )
 from mpimr.ops.shuffle.reducer import Reducer
@@ -53,15 +53,15 @@ class ShuffleWorker(OperationWorker):
         self._store = SegmentStore(0)
 
     def merge_emitted(self, command: EmitPairs, replies: list[PairsEmitted]) -> PairsEmitted:
-        weights, keys = combine_emitted(replies)
-        return PairsEmitted(weights, payloads=[serialize_result(keys)])
+        input_bytes, context = combine_emitted(replies)
+        return PairsEmitted(input_bytes, payloads=[serialize_result(context)])
 
     @handles(EmitPairs, merge=merge_emitted)
     def emit_pairs(self, command: EmitPairs, payloads: list[Payload]) -> PairsEmitted:
         state = self.state
         self._budget = (command.memory or state.default_memory) // 2
         self._store = store = SegmentStore(self._budget)
-        router = Router(command.reducers, self._function(command.partitioner))
+        router = Router(command.reducer_count, self._function(command.partitioner))
         buffer: PairBuffer
         if isinstance(command.combiner, Op):
             buffer = CombiningBuffer(store, router, self._budget, command.combiner)
@@ -75,19 +75,19 @@ class ShuffleWorker(OperationWorker):
                 buffer.flush()
         buffer.flush()
         state.recorder.volume = store.bytes_added
-        weights = store.weights()
+        input_bytes = store.input_bytes()
         return PairsEmitted(
-            np.array([weights.get(reducer, 0) for reducer in range(command.reducers)]),
-            payloads=[serialize_result(EmittedKeys(buffer.to_all, buffer.array_types))],
+            np.array([input_bytes.get(reducer, 0) for reducer in range(command.reducer_count)]),
+            payloads=[serialize_result(ReducerContext(buffer.to_all, buffer.array_types))],
         )
 
     @handles(ReducePairs)
     def reduce_pairs(self, command: ReducePairs, payloads: list[Payload]) -> PairsReduced:
-        state, (owners_payload, keys_payload) = self.state, payloads
+        state, (owners_payload, context_payload) = self.state, payloads
         owners = deserialize(owners_payload).tolist()
         local = self._exchange(owners)  # before anything that can fail, since the others wait for this worker
         state.recorder.exchange_ended()
-        keys: EmittedKeys = deserialize(keys_payload)
+        context: ReducerContext = deserialize(context_payload)
         router = Router(len(owners), self._function(command.partitioner))
         reply, kept = PairsReduced([], {}), LocalPartitions()
         partitions = [self._reducer_partition(index, len(owners), command.reducer_data) for index in local]
@@ -96,16 +96,16 @@ class ShuffleWorker(OperationWorker):
             reducer = Reducer(self._function(command.reduce), data, self._budget, command.as_arrays)
             result = reducer.run(self._store, index)
             if command.partitioner is not None:
-                _check_routes(router, index, result, keys.to_all)
+                _check_routes(router, index, result, context.to_all)
             if command.as_arrays:
-                result = results.as_arrays(result, command.reduce is None, keys.types)
+                result = results.as_arrays(result, command.reduce is None, context.types)
             if command.target is None:
                 payload = serialize_result(result)
                 reply.indices.append(index)
                 reply.payloads.append(copy_payload(payload) if isinstance(result, dict) else payload)
             else:
                 result = result if command.as_arrays else results.as_dict(result)
-                kept.partitions[index] = Partition(WorkerTask(index, len(owners))).derive(result)
+                kept.by_index[index] = Partition(WorkerTask(index, len(owners))).derive(result)
                 reply.summaries[index] = summarize(result)
         self.reset()
         if command.target is not None:
@@ -118,7 +118,7 @@ class ShuffleWorker(OperationWorker):
     def _reducer_partition(self, index: int, count: int, reducer_data: int | None) -> Partition:
         if reducer_data is None:
             return Partition(WorkerTask(index, count)).as_reducer()
-        return self.state.datasets[reducer_data].partitions[index].as_reducer()
+        return self.state.datasets[reducer_data].by_index[index].as_reducer()
 
     def _exchange(self, owners: list[int]) -> list[int]:
         """Send each segment to its reducer's worker, and return this worker's reducers.

@@ -38,7 +38,7 @@ class PairBuffer(ABC):
         self._store, self._router, self._budget = store, router, budget
         self._partition = 0
         self._pairs: dict[Any, Any] = {}
-        self._weight = 0  # the estimated bytes of those pairs
+        self._memory_bytes = 0  # the estimated bytes of those pairs
 
     def add_partition(self, result: Any, partition: int) -> None:
         """Take in one partition's pairs."""
@@ -80,8 +80,10 @@ class PairBuffer(ABC):
                     if type(key) is not ToAll:
                         hash_key(key)
             key_bytes, value_bytes = map(estimate_bytes, last or (0, 0))
-            self._weight += new * (key_bytes + ENTRY_BYTES) + self._bytes_gained(stride, new, value_bytes)
-            if self._weight > self._budget:
+            self._memory_bytes += new * (key_bytes + ENTRY_BYTES) + self._bytes_gained(
+                stride, new, value_bytes
+            )
+            if self._memory_bytes > self._budget:
                 self.flush()
             stride = min(2 * stride + 1, _MAX_STRIDE, self._budget // (16 * value_bytes) | 1)
 
@@ -121,9 +123,9 @@ class PairBuffer(ABC):
         yield
         running.task = task
 
-    def _store_pairs(self, pairs: ObjectPairs, weight: int) -> None:
+    def _store_pairs(self, pairs: ObjectPairs, memory_bytes: int) -> None:
         if pairs.keys:
-            self._store.add(segments.cut_objects(self._router, pairs, weight))
+            self._store.add(segments.cut_objects(self._router, pairs, memory_bytes))
 
 
 def _as_pairs(result: Any) -> Pairs:

@@ -26,8 +26,8 @@ class CombiningBuffer(PairBuffer):
             while self._totals:
                 for batch in self._totals.popitem()[1].batches():
                     self._store.add(segments.cut_arrays(self._router, self._partition, *batch))
-            self._store_pairs(self._take_object_pairs(self._pairs, grouped=False), self._weight)
-        self._weight = 0
+            self._store_pairs(self._take_object_pairs(self._pairs, grouped=False), self._memory_bytes)
+        self._memory_bytes = 0
 
     def _add_pairs(self, pairs: Pairs) -> Any:
         totals, op, key, value = self._pairs, self._op, EXHAUSTED, None
@@ -57,7 +57,7 @@ class CombiningBuffer(PairBuffer):
         (self._totals.get(types) or self._totals.setdefault(types, ArrayTotals(self._op, types))).add(
             keys, values
         )
-        if self._weight + sum(totals.nbytes for totals in self._totals.values()) > self._budget:
+        if self._memory_bytes + sum(totals.nbytes for totals in self._totals.values()) > self._budget:
             self.flush()
 
     def _bytes_gained(self, pairs: int, new_keys: int, value_bytes: int) -> int:

@@ -41,19 +41,19 @@ class GroupingBuffer(PairBuffer):
         self._partly_stored = False  # whether some of this partition's pairs are in the store
         # Small partitions share their segments, which would else hold a pair or two each.
         self._small_partitions: list[ObjectPairs] = []
-        self._small_partitions_weight = 0
+        self._small_partitions_bytes = 0
 
     def add_partition(self, result: Any, partition: int) -> None:
         self._partly_stored = False
         super().add_partition(result, partition)
         self._flush_batches()
-        pairs, weight = self._combined()
-        if self._partly_stored or weight > _SMALL_PARTITION or not _immutable(pairs):
-            self._store_pairs(pairs, weight)
+        pairs, memory_bytes = self._combined()
+        if self._partly_stored or memory_bytes > _SMALL_PARTITION or not _immutable(pairs):
+            self._store_pairs(pairs, memory_bytes)
             return
         self._small_partitions.append(pairs)
-        self._small_partitions_weight += weight
-        if self._small_partitions_weight > min(self._budget // 4, MAX_BATCH_BYTES):
+        self._small_partitions_bytes += memory_bytes
+        if self._small_partitions_bytes > min(self._budget // 4, MAX_BATCH_BYTES):
             self._flush_small_partitions()
 
     def flush(self) -> None:
@@ -63,23 +63,23 @@ class GroupingBuffer(PairBuffer):
         self._partly_stored = True
 
     def _combined(self) -> tuple[ObjectPairs, int]:
-        pairs, combiner, weight, self._weight = self._pairs, self._combiner, self._weight, 0
+        pairs, combiner, memory_bytes, self._memory_bytes = self._pairs, self._combiner, self._memory_bytes, 0
         if combiner is None:
-            return self._take_object_pairs(pairs, grouped=True), weight
+            return self._take_object_pairs(pairs, grouped=True), memory_bytes
         for key, values in pairs.items():
             pairs[key] = (
                 values[0] if len(values) == 1 else combiner(key.key if type(key) is ToAll else key, values)
             )
-        weight = min(weight, _weight_of(pairs))
-        return self._take_object_pairs(pairs, grouped=False), weight
+        memory_bytes = min(memory_bytes, _memory_of(pairs))
+        return self._take_object_pairs(pairs, grouped=False), memory_bytes
 
     def _flush_small_partitions(self) -> None:
         if self._small_partitions:
             keys, values, partitions, (grouped, *_) = zip(*self._small_partitions, strict=True)
             pairs = ObjectPairs(list(chain(*keys)), list(chain(*values)), np.concatenate(partitions), grouped)
             with self._outside_any_task():
-                self._store_pairs(pairs, self._small_partitions_weight)
-            self._small_partitions, self._small_partitions_weight = [], 0
+                self._store_pairs(pairs, self._small_partitions_bytes)
+            self._small_partitions, self._small_partitions_bytes = [], 0
 
     def _flush_batches(self) -> None:
         if not self._batches:
@@ -92,8 +92,8 @@ class GroupingBuffer(PairBuffer):
             combined = {
                 key: self._combiner(key, values) for key, values in arrays.groups(*arrays.sort(*batch))
             }
-            weight = _weight_of(combined)
-            self._store_pairs(self._take_object_pairs(combined, grouped=False), weight)
+            memory_bytes = _memory_of(combined)
+            self._store_pairs(self._take_object_pairs(combined, grouped=False), memory_bytes)
 
     def _add_pairs(self, pairs: Pairs) -> Any:
         groups, key, value = self._pairs, EXHAUSTED, None
@@ -128,5 +128,5 @@ def _immutable(pairs: ObjectPairs) -> bool:
     return SCALAR_TYPES.issuperset(map(type, chain.from_iterable(values)) if kinds == {tuple} else kinds)
 
 
-def _weight_of(pairs: dict[Any, Any]) -> int:
+def _memory_of(pairs: dict[Any, Any]) -> int:
     return estimate_bytes(pairs) + len(pairs) * ENTRY_BYTES
