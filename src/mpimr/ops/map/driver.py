@@ -43,9 +43,8 @@ class MapTransformation(Transformation):
         return info.derived(self._run(target, parent))
 
     def recompute(self, target: PartitionMap, parents: list[PartitionMap], indices: set[int]) -> None:
-        self._run(
-            target, *parents
-        )  # the parent has only the partitions at those indices, so all of it is run
+        # The parent holds only the partitions at those indices, so running over all of it is right.
+        self._run(target, *parents)
 
     def _run(self, target: PartitionMap, parent: PartitionMap) -> list[PartitionSummary]:
         command = MapAndKeep(parent.id, parent.dispatcher.functions.id_of(self.fn), target.id)
