@@ -97,7 +97,8 @@ class Run:
         with suppress(FileNotFoundError, ValueError, psutil.Error):
             process = psutil.Process(int((self.directory / f"pid-{rank}").read_text()))
             if victim == "launcher":
-                process = process.parent()
+                ancestors = (parent for parent in process.parents() if "pmi_proxy" not in parent.name())
+                process = next(ancestors, None)  # mpiexec itself; MPICH has a proxy in between
             if process and process.environ().get("CAMPAIGN_RUN") == str(self.directory):
                 (self.directory / f"fault-{rank}").write_text(fault)
                 process.send_signal(SIGNALS.get(fault, signal.SIGWINCH))
@@ -163,7 +164,7 @@ class Campaign:
         for attempt in range(8):
             if self._attempt(seed, *case, earliness=2**attempt):
                 return
-            self.tally[case]["struck too late, and run again"] += 1
+            self.tally[case]["made again, earlier"] += 1
         raise AssertionError("the fault never had an effect")
 
     def _attempt(self, seed, victim, fault, earliness):
@@ -190,6 +191,9 @@ class Campaign:
             time.sleep(rng.expovariate(10))
             run.strike(rng.choice(["worker", "worker", "driver"]), rng.choice(DEATHS), rng)
             notes.append("with a second fault")
+            if "kills each worker" in run.command.finish(TIME_LIMIT).err:  # which is the promised answer
+                self.tally[victim, fault]["struck one task twice by chance"] += 1
+                return None
         assert run.result() == expected, f"the result differs:\n{run.command.err}"
         if outcome := run.outcome(fault):
             self.tally[victim, fault].update([outcome, *notes])
