@@ -134,9 +134,12 @@ def test_rows_match_the_labels_to_the_input(drive, write, job):
     @drive
     def main(mr):
         table = mpimr.io.table(write(TABLE_WITH_GAPS), drop_missing=True)
-        for load in None, np.sqrt:
-            result = cluster(mr, mr.cache(table, load, partitions=2), 2)
+        data = mr.cache(table, partitions=2)
+        mapped = data.map(np.sqrt, keep=True)
+        for points in data, mr.cache(table, np.sqrt, partitions=2), mapped, mapped.map(np.abs, keep=True):
+            result = cluster(mr, points, 2)
             assert result.rows.tolist() == [0, 2, 3, 5, 6]
             assert result.rows[result.labels != result.labels[0]].tolist() == [3, 5]
         assert cluster(mr, mr.cache(table, lambda rows: rows[1:], partitions=2), 2).rows is None
+        assert cluster(mr, data.map(lambda rows: rows[1:], keep=True), 2).rows is None
         assert cluster(mr, np.eye(3), 2).rows is None

@@ -165,5 +165,6 @@ def test_points_are_named_by_their_input_rows(drive, write):
     @drive
     def main(mr):
         table = mpimr.io.table(write("x,y\n0,0\n,1\n3,4\n6,8\n"), drop_missing=True)
-        assert mds(mr, table, points=True).names == ["0", "2", "3"]
+        for points in table, mr.cache(table).map(np.sqrt, keep=True):
+            assert mds(mr, points, points=True).names == ["0", "2", "3"]
         assert mds(mr, mr.cache(table, lambda rows: rows[1:], partitions=1), points=True).names == ["0", "1"]
