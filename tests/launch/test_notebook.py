@@ -103,7 +103,7 @@ def test_cells_interrupts_and_a_killed_kernel(kernel):
     assert "from a task" in run("data.map(lambda _: print('from a task'));", until="from a task")
     assert run("data.fold(lambda own: 1 / (own[0] - 3))").startswith("TaskError: partition 2 failed")
 
-    shown = run("mr.iterate(lambda n: n + data.fold(scaled), 0, max_iter=10**9, name='long')", "\rlong ·")
+    shown = run("mr.iterate(lambda n: n + data.fold(scaled), 0, max_iter=10**9, name='long')", "\rlong |")
     assert "/1000000000" in shown
     assert shown.endswith("KeyboardInterrupt: ")
     for endless in "time.sleep(600)", "exec('while True:\\n try: pass\\n except Exception: pass')":

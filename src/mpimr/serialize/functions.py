@@ -86,6 +86,7 @@ class FunctionRegistry:
     def clear(self) -> None:
         """Start again, for workers that have forgotten all their functions."""
         self._entries: OrderedDict[Hashable, tuple[int, int]] = OrderedDict()  # the id, and the bytes
+        self._last_used = 0, 0
         self._bytes = 0
         self._payloads: list[Payload] = []
         self.update = FunctionUpdate(reloaded_modules=self.update.reloaded_modules)
@@ -120,7 +121,9 @@ class FunctionRegistry:
             key = _digest(payload)
         entry = self._entries.get(key)
         if entry is not None:
-            self._entries.move_to_end(key)
+            if entry is not self._last_used:  # a key is slow to hash
+                self._entries.move_to_end(key)
+                self._last_used = entry
             return entry[0]
         self._last_id += 1
         if self._in_process and callable(fn):  # what it captures has an unknown size, so it counts as large
@@ -134,7 +137,7 @@ class FunctionRegistry:
     def _add(self, key: Hashable, new: NewFunction, payload: Payload, size: int) -> None:
         self.update.added.append(new)
         self._payloads.append(copy_payload(payload))  # an error may yet delay it until a later command
-        self._entries[key] = new.id, size
+        self._entries[key] = self._last_used = new.id, size
         self._bytes += size
         while len(self._entries) > _MAX_FUNCTIONS or (
             self._bytes > _MAX_BYTES and len(self._entries) > _MIN_FUNCTIONS

@@ -33,7 +33,9 @@ class OrphanKiller:
         self._process = None
         if next(iter(marks)) == os.getpid():
             arguments = [f"{pid}={mark}" for pid, mark in marks.items()]
-            self._process = start_detached("supervision.orphan_killer", arguments, silent=True)
+            self._process = start_detached(
+                "supervision.orphan_killer", arguments, silent=True, delay=_POLL_SECONDS
+            )
         os.environ[RANK_MARK] = self.mark
 
     def stop(self) -> None:
@@ -42,8 +44,11 @@ class OrphanKiller:
 
         os.environ.pop(RANK_MARK, None)
         if self._process is not None:
-            self._process.kill()
+            with suppress(OSError):  # it has ended already
+                os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+            with suppress(ChildProcessError):  # the shell's sleep, if this process has adopted it
+                os.waitpid(-self._process.pid, 0)
             self._process = None
             if can_survive():  # a worker may have died since the last poll
                 _kill_orphans(self._marks)
@@ -53,8 +58,8 @@ def main() -> None:
     """Watch the ranks, given as arguments of the form ``PID=MARK``, until all have ended."""
     marks = {int(pid): mark for pid, mark in (argument.split("=") for argument in sys.argv[1:])}
     while marks:
-        time.sleep(_POLL_SECONDS)
         _kill_orphans(marks)
+        time.sleep(_POLL_SECONDS if marks else 0)
 
 
 def _kill_orphans(marks: dict[int, str]) -> None:

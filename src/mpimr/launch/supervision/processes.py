@@ -39,13 +39,17 @@ def python_running(module: str) -> list[str]:
     return [sys.executable, "-P", "-c", code]
 
 
-def start_detached(module: str, arguments: list[str], *, silent: bool) -> "subprocess.Popen[bytes]":
+def start_detached(
+    module: str, arguments: list[str], *, silent: bool, delay: float = 0
+) -> "subprocess.Popen[bytes]":
     """Run ``python_running(module)`` in a new session, where signals to this process's group miss it.
 
-    Unless ``silent``, it shares this process's standard error.
+    Unless ``silent``, it shares this process's standard error. With a ``delay`` in seconds, a shell waits
+    first, so that a shorter run does not pay for starting Python. To end it, then, kill its process group.
     """
+    wait_first = ["/bin/sh", "-c", f'sleep {delay}; exec "$@"', "mpimr"] if delay else []
     return subprocess.Popen(
-        [*python_running(module), *arguments],
+        [*wait_first, *python_running(module), *arguments],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL if silent else None,

@@ -29,13 +29,24 @@ class Accumulator:
         self.totals: list[Any] = []  # one for each leaf
 
     def add(self, result: Any, partition: int) -> None:
+        expected = self._expected
+        if (
+            self.first_partition is None
+            and type(result) is np.ndarray
+            and (result.dtype, result.shape) == expected
+        ):
+            (target,) = self._targets
+            if target is not None:  # the commonest case, in fewer steps than below
+                target[...] = result
+                self.first_partition, self.schema, self.totals = partition, expected, [target]
+                return
         leaves: list[Any] = []
         schema = flatten(result, leaves)
         if self.first_partition is not None:
             self._combine(schema, leaves)
             return
         self.first_partition, self.schema, self.totals = partition, schema, leaves
-        targets = self._targets if leaves and schema == self._expected else [None] * len(leaves)
+        targets = self._targets if leaves and schema == expected else [None] * len(leaves)
         # Each leaf is copied, since a task may return its scratch, its partition or the broadcast value.
         for position, target in enumerate(targets):
             leaf = leaves[position]

@@ -1,6 +1,7 @@
 """The driver's side of ``fold``. ``messages.py`` describes its rounds."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,7 @@ class FoldDriver:
     def __init__(self, data: PartitionMap) -> None:
         self._data, self._dispatcher = data, data.dispatcher
         self._layout_ids: dict[_LayoutKey, int] = {}
-        self._layouts: dict[_LayoutKey, tuple[int, BufferLayout]] = {}
+        self._negotiated: dict[_LayoutKey, tuple[Fold, BufferLayout]] = {}  # with a command to send again
         self._last_merged: tuple[Op, Schema, BufferLayout] | None = None
 
     def fold(
@@ -44,26 +45,29 @@ class FoldDriver:
         inner = fn if wrapped is None else wrapped
         inner = inner.func if type(inner) is partial else inner
         key = getattr(inner, "__code__", None) or type(inner), op
-        layout_id, layout = self._layouts.get(key) or (None, BufferLayout(op))
+        function = dispatcher.functions.id_of(fn)
+        command, layout = self._negotiated.get(key) or (None, BufferLayout(op))
+        if command is None or command.function != function:
+            layout_id = None if command is None else command.layout
+            command = Fold(data.id, function, op.value, layout_id, skip_empty=not data.all_empty)
         buffer = layout.new_buffer()
-        command = Fold(data.id, dispatcher.functions.id_of(fn), op._value_, layout_id, not data.all_empty)
         dispatcher.reduce(command, broadcast, buffer, data.task_assigner() if data.queue else None)
         if buffer.item(CHANGED_SLOT) > 0:
-            return self._negotiate(key, op)
+            return self._negotiate(key, op, command)
         return layout.decode(buffer)
 
-    def _negotiate(self, key: _LayoutKey, op: Op) -> Any:
+    def _negotiate(self, key: _LayoutKey, op: Op, command: Fold) -> Any:
         """Find the schema that holds every worker's total, and reduce the totals that they kept."""
         schema = self._common_schema()
         if len(self._layout_ids) == _MAX_LAYOUTS and key not in self._layout_ids:
             self._layout_ids.clear()
-            self._layouts.clear()
+            self._negotiated.clear()
         layout_id = self._layout_ids.setdefault(key, len(self._layout_ids))
-        self._layouts.pop(key, None)  # until it is certain that the workers have the new one
+        self._negotiated.pop(key, None)  # until it is certain that the workers have the new one
         layout = BufferLayout(op, schema)
         buffer = layout.new_buffer()
         self._dispatcher.reduce(AdoptSchema(self._data.id, op.value, layout_id), [serialize(schema)], buffer)
-        self._layouts[key] = layout_id, layout
+        self._negotiated[key] = replace(command, layout=layout_id), layout
         return layout.decode(buffer)
 
     def _common_schema(self) -> Schema:

@@ -77,8 +77,9 @@ class FoldWorker(OperationWorker):
         # The same in the fewest calls, since this loop is most of an empty round.
         broadcast, get_function = (deserialize(payloads[0]),) if payloads else (), state.functions.get
         for partition in state.tasks(state.datasets[command.dataset]):
-            if not (partition.task.is_empty and command.skip_empty):
-                total.add(get_function(command.function)(partition.get(), *broadcast), partition.task.index)
+            task = partition.task
+            if not (task.is_empty and command.skip_empty):
+                total.add(get_function(command.function)(partition.get(), *broadcast), task.index)
 
     @handles(DescribeResult)
     def describe_result(self, command: DescribeResult, _: list[Payload]) -> ResultSchema:
