@@ -101,14 +101,14 @@ def test_data_far_from_the_origin_clusters_as_near_it(dtype, shift):
     assert b.inertia == pytest.approx(a.inertia, rel=1e-6)
 
 
-def test_duplicates_and_too_few_distinct_points(capsys):
+def test_duplicates_and_too_few_distinct_points():
     points = np.repeat([[0.1, 7.3], [0.7, 1e9]], 50, axis=0)
     for options in {}, {"init": np.zeros((4, 2))}, {"tol": 0}:
-        result = kmeans(points, 4, **options)
+        with pytest.warns(mpimr.MpimrWarning, match="fewer than 4 distinct points"):
+            result = kmeans(points, 4, **options)
         assert np.isfinite(result.centers).all()
         assert result.iterations < 6
         assert_allclose(result.centers[result.labels], points, rtol=1e-14)
-    assert "fewer than 4 distinct points" in capsys.readouterr().err
     assert kmeans(np.repeat([[0.1], [0.7], [1.3]], 30, axis=0), 5).iterations <= 2
     same = kmeans(np.full((9, 2), 0.1), 3)
     assert (same.centers.tolist(), same.inertia, same.converged) == ([[0.1, 0.1]] * 3, 0, True)
