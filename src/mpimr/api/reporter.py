@@ -43,7 +43,7 @@ class Progress:
         self.close()
         if not self._is_hidden and (loop.name or loop.seconds >= _FIRST_LINE_SECONDS):
             outcome = "converged" if loop.converged else "stopped"
-            self._print(loop, f"{outcome} after {plural(loop.iterations, self._unit)}")
+            self._print(loop, f"{outcome} after {plural(loop.iterations, self._unit, separator='')}")
 
     def close(self) -> None:
         if self.bar is not None:

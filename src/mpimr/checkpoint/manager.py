@@ -377,7 +377,7 @@ class _LoopBookmark(Bookmark):
             return super().start(state)
         state, record.history = self._manager.decode(entry.values["state"])
         record.iterations, record.converged, record.seconds = entry.iterations, entry.converged, entry.seconds
-        done = plural(record.iterations, "iteration")
+        done = plural(record.iterations, "iteration", separator="")
         self._manager.run.note(f"{record.name or 'iterate'}: resumed after {done}")
         return state
 
