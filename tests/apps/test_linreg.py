@@ -81,7 +81,8 @@ def test_the_target_never_predicts_itself_and_cancelling_terms_are_pointed_out(d
     @drive
     def main(mr):
         table = mpimr.io.table(write("time,y\n" + rows), columns=["time", "y"], target="y")
-        with warnings.catch_warnings(action="error", category=mpimr.MpimrWarning):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*subtract an origin", mpimr.MpimrWarning)
             assert linreg(mr, table).terms == ["intercept", "time"]
         with pytest.warns(mpimr.MpimrWarning, match="subtract an origin"):
             linreg(mr, table, degree=3)

@@ -113,8 +113,12 @@ def test_a_disk_without_room(drive, spills, room):
     drive(main, memory="300kB")
 
 
-def test_the_writes_of_a_spill_grow_about_linearly(drive, monkeypatch):
-    """Each write costs a few Python calls, so their number stands for the time."""
+def test_the_writes_of_a_spill_do_not_grow_with_the_square_of_the_input(drive, monkeypatch):
+    """Each write costs a few Python calls, so their number stands for the time.
+
+    Both sizes are past the most parts that one pass makes. Four times the keys then take four times the
+    writes, and some for a further pass. Without that limit on the parts, they take 16 times or more.
+    """
     pwrite = os.pwrite
 
     def counting_pwrite(*arguments):
@@ -126,7 +130,7 @@ def test_the_writes_of_a_spill_grow_about_linearly(drive, monkeypatch):
 
     def main(mr):
         writes = []
-        for size in 100_000, 800_000:
+        for size in 400_000, 1_600_000:
             data = mr.cache(np.random.default_rng(0).permutation(size), partitions=4)
             keys, sums = data.map_reduce(
                 lambda keys: (keys, 2 * keys), mpimr.SUM, partitions=2, as_arrays=True
@@ -134,6 +138,6 @@ def test_the_writes_of_a_spill_grow_about_linearly(drive, monkeypatch):
             writes.append(sum(mr.on_workers(lambda: os.pwrite.calls)) - sum(writes))
             assert np.array_equal(keys, np.arange(size))
             assert np.array_equal(sums, 2 * keys)
-        assert 8 * writes[0] * 0.5 < writes[1] < 8 * writes[0] * 2
+        assert 3 < writes[1] / writes[0] < 10
 
     drive(main, memory="1MB")
