@@ -49,7 +49,6 @@ CASES = [
     ("launcher", "KILL"),
 ]
 random.Random(0).shuffle(CASES)
-ROUND_TIMEOUT = "4s"  # only for stops, which nothing else would notice
 TIME_LIMIT = 120
 
 can_make_hosts = cache(hosts.possible)
@@ -170,7 +169,8 @@ class Campaign:
     def _attempt(self, seed, victim, fault, earliness):
         rng, job = random.Random(seed), list(JOBS)[seed % len(JOBS)]
         expected, seconds = self.reference(job)
-        options = ["--round-timeout", ROUND_TIMEOUT] if fault == "stop" else []
+        # Only a time limit finds a stop. It must allow for the longest round, even on a busy machine.
+        options = ["--round-timeout", f"{4 + 3 * seconds:.0f}s"] if fault == "stop" else []
         run = Run(self.directory, job, rng.choice([2, 2, 3]), *options, on_hosts=victim == "node")
         moment = rng.choice(["start", "main", "main", "main", "main", "save", "save"])
         notes = []
