@@ -70,7 +70,9 @@ class SegmentStore:
         place, rest = _SpilledSegment(self._end, len(data)), memoryview(data)
         with _reporting_disk_errors():
             if self._file is None:
-                self._file = tempfile.TemporaryFile(buffering=0, prefix="mpimr-spill-", dir=_folder())  # noqa: SIM115
+                self._file = tempfile.TemporaryFile(  # noqa: SIM115
+                    buffering=0, prefix="mpimr-spill-", dir=spill_directory()
+                )
             while rest:
                 written = os.pwrite(self._file.fileno(), rest, self._end)
                 rest, self._end = rest[written:], self._end + written
@@ -87,10 +89,6 @@ class SegmentStore:
         return data
 
 
-def _folder() -> str:
-    return spill_directory()
-
-
 @contextmanager
 def _reporting_disk_errors() -> Iterator[None]:
     try:
@@ -98,6 +96,6 @@ def _reporting_disk_errors() -> Iterator[None]:
     except OSError as error:
         raise DiskError(
             error.errno,
-            f"the shuffle cannot spill to {_folder()} on {this_host()}: {error.strerror}; "
+            f"the shuffle cannot spill to {spill_directory()} on {this_host()}: {error.strerror}; "
             "set MPIMR_SPILL_DIR to a folder with room, or raise --memory",
         ) from None
