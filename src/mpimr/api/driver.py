@@ -17,7 +17,7 @@ from mpimr.api.dataset import Dataset, state_of
 from mpimr.api.profile import Profile, profiling
 from mpimr.api.run_state import RunState
 from mpimr.api.variable import Variable
-from mpimr.driver.loop import Bookmark, Loop, State, run_loop
+from mpimr.driver.loop import Loop, LoopHooks, State, run_loop
 from mpimr.driver.placement import Schedule
 from mpimr.io.reader import Plan, Reader, check_partitions
 from mpimr.ops.call.driver import call_on_workers
@@ -250,16 +250,16 @@ class Driver:
         is_named = isinstance(metric, FunctionType) and metric.__name__.isidentifier()
         metric_name = metric.__name__ if metric and is_named else "metric"
         saving = (
-            nullcontext(Bookmark())
+            nullcontext(LoopHooks())
             if run.checkpoints is None
             else run.checkpoints.loop(record, state, max_iter)
         )
-        with saving as bookmark:
-            first: State = bookmark.start(state)
+        with saving as hooks:
+            first: State = hooks.start(state)
             start = perf_counter()
             try:
                 with run.reporter.progress(max_iter, "iteration", metric_name) as progress:
-                    last = run_loop(record, step, first, max_iter, until, metric, progress.update, bookmark)
+                    last = run_loop(record, step, first, max_iter, until, metric, progress.update, hooks)
                     progress.finish(record)
                 return last
             finally:

@@ -25,7 +25,7 @@ from mpimr.checkpoint.lock import DirectoryLock
 from mpimr.checkpoint.migration import Format1Migration
 from mpimr.checkpoint.storage import EncodedValue, Entry
 from mpimr.checkpoint.values import ValueDecoder, encode
-from mpimr.driver.loop import Bookmark, Loop, copy_of
+from mpimr.driver.loop import Loop, LoopHooks, copy_of
 from mpimr.io.reader import Plan
 
 _DEFAULT_INTERVAL_SECONDS = 10.0
@@ -71,7 +71,7 @@ class _Scope:
 
     entries: list[Entry] | None
     position: int = 0  # of the entry of the next loop
-    bookmark: "_LoopBookmark | None" = None
+    hooks: "_CheckpointHooks | None" = None
 
 
 class CheckpointManager:
@@ -143,7 +143,7 @@ class CheckpointManager:
                 log.add_job_result(label, role, data)
 
     @contextmanager
-    def loop(self, record: Loop, start: Any, max_iter: int) -> Iterator[Bookmark]:
+    def loop(self, record: Loop, start: Any, max_iter: int) -> Iterator[LoopHooks]:
         """Surrounds one call of ``Driver.iterate``."""
         form = None if callable(start) or self._job_states else form_of(start)
         entry = self._enter("loop", record.name, record.params, start_form=form)
@@ -151,14 +151,14 @@ class CheckpointManager:
         if entry is not None:
             if entry.iterations > max_iter:
                 raise self._refusal(f"it has done {entry.iterations} iterations, and max_iter is {max_iter}")
-            scope.bookmark = _LoopBookmark(self, entry, record, self._scopes[-1], scope)
+            scope.hooks = _CheckpointHooks(self, entry, record, self._scopes[-1], scope)
         self._scopes.append(scope)
         try:
-            yield scope.bookmark or Bookmark()
+            yield scope.hooks or LoopHooks()
         except BaseException:
-            if scope.bookmark is not None and not self._settings.is_temporary:
+            if scope.hooks is not None and not self._settings.is_temporary:
                 with suppress(Exception):  # as when the state has a data set, and a round was cut off
-                    scope.bookmark.update_entry()
+                    scope.hooks.update_entry()
             raise
         finally:
             self._scopes.pop()
@@ -278,9 +278,9 @@ class CheckpointManager:
     ) -> Entry | None:
         """Return the next entry of the present scope, saved or new; ``None`` where nothing can be saved."""
         scope = self._scopes[-1]
-        if scope.bookmark is not None:
-            scope.bookmark.has_inner_loops = True
-        if scope.entries is None or (scope.bookmark is not None and scope.bookmark.state_is_lost):
+        if scope.hooks is not None:
+            scope.hooks.has_inner_loops = True
+        if scope.entries is None or (scope.hooks is not None and scope.hooks.state_is_lost):
             return None
 
         def own_facts(fingerprinter: Fingerprinter) -> list[Fact]:
@@ -336,8 +336,8 @@ class CheckpointManager:
             return
         start = perf_counter()
         for scope in self._scopes:
-            if scope.bookmark is not None:
-                scope.bookmark.update_entry()
+            if scope.hooks is not None:
+                scope.hooks.update_entry()
         self._lock.confirm()
         try:
             storage.save(self._directory, self._entries)
@@ -350,7 +350,7 @@ class CheckpointManager:
         self._due_at = self._saved_at + (self._every_seconds or default_interval)
 
 
-class _LoopBookmark(Bookmark):
+class _CheckpointHooks(LoopHooks):
     """Follows one loop, and holds its last whole state: the one from before the present step.
 
     A loop within a step can be saved only together with that state.

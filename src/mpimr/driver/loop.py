@@ -47,7 +47,7 @@ class Loop:
     seconds: float = 0.0
 
 
-class Bookmark:
+class LoopHooks:
     """The hooks by which checkpoints save and restore a loop's state. The default saves nothing."""
 
     def start(self, state: Any) -> Any:
@@ -69,14 +69,14 @@ def run_loop(
     until: Callable[[State, State], Any] | None,
     metric: Callable[[State], Any] | None,
     show_progress: Callable[[Loop], None],
-    bookmark: Bookmark,
+    hooks: LoopHooks,
 ) -> State:
     """Return the last state, and keep ``record`` up to date."""
     start = perf_counter() - record.seconds
     while record.iterations < max_iter and not record.converged:
         # A step may change its state in place, and until must still see what it was.
         old = state if until is None else copy_of(state)
-        bookmark.before_step(old, until is not None)
+        hooks.before_step(old, until is not None)
         state = step(state)
         if state is None and old is not None:
             raise TypeError("step returned None: it must return the new state")
@@ -87,7 +87,7 @@ def run_loop(
             record.history.append(score)
         record.seconds = perf_counter() - start
         show_progress(record)
-    bookmark.finish(state)
+    hooks.finish(state)
     return state
 
 
